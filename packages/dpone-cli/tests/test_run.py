@@ -201,7 +201,7 @@ def test_the_demo_adds_up_and_leaves_an_ordinary_project(cli, root, tmp_path, mo
     countries = {row["id"]: row["country"] for row in rows_of(data / "customers.csv")}
     first, second = map(rows_of, sorted(data.glob("orders_*.csv")))
     paid = defaultdict(list)
-    for order in {order["id"]: order for order in first + second}.values():
+    for order in first + second:
         if order["status"] == "paid":
             paid[countries[order["customer_id"]]].append(order)
     assert {country: tuple(map(Decimal, figures)) for country, *figures in shown["rows"]} == {
@@ -212,7 +212,10 @@ def test_the_demo_adds_up_and_leaves_an_ordinary_project(cli, root, tmp_path, mo
         )
         for country, orders in paid.items()
     }
-    assert shown["runs"][1]["steps"][1]["rows_written"] == len(second)
+    assert shown["runs"][1]["steps"][1]["rows_deleted"] == 5000 - len(first) > 0
+    assert [(int(count), Decimal(total)) for _, count, total in shown["rollups"][1]] == [
+        (len(day), sum(Decimal(order["amount"]) for order in day)) for day in (first, second)
+    ]
     assert not (tmp_path / "real").exists()
     assert cli("demo").status == 2
     monkeypatch.chdir(root / "dpone-demo")

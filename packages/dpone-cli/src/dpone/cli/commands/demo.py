@@ -21,10 +21,11 @@ from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.query import run_query
 
 _TITLES = (
-    "Day 1: load the shop's CSV files, then build a mart from a SQL file",
-    "Day 2: another file arrives, and only its changes are merged",
+    "Day 1: mirror the shop's CSV files, then build a rollup and a mart",
+    "Day 2: orders are added, changed and deleted, and the rollup follows",
 )
-_RESULT = "SELECT * FROM marts.revenue_by_country ORDER BY revenue DESC"
+_ROLLUP = "SELECT * FROM shop.daily FINAL ORDER BY day"
+_MART = "SELECT * FROM marts.revenue_by_country ORDER BY revenue DESC"
 
 
 @click.command("demo")
@@ -48,18 +49,27 @@ def command(folder: Path) -> Outcome:
     project = scaffold.project_files(airflow=True) | scaffold.template("demo")
     scaffold.create(root, project, scaffold.support_files(root))
     text: list[Line] = [f"Created a project in {folder}."]
+    warehouse = ConnectionRef(name="clickhouse_dev", type="clickhouse")
+    endpoint = resolve(warehouse, load_bindings(find_project(root)))
     runs: list[RunReport] = []
+    rollups = []
+    written: set[str] = set()
     for title, arrivals in zip(_TITLES, shop.days(), strict=True):
-        scaffold.create(root, arrivals)
+        for path in written & arrivals.keys():
+            (root / path).unlink()
+        written.update(scaffold.create(root, arrivals))
         with progress(quiet=True) as on_event:
             runs.append(api.run(cwd=root, on_event=on_event))
         text += ["", Span(title, "bold"), *indent(summary(runs[-1]))]
         if not runs[-1].passed:
             return Outcome(text, {"runs": runs}, runs[-1].errors)
-    ref = ConnectionRef(name="clickhouse_dev", type="clickhouse")
-    result = run_query(resolve(ref, load_bindings(find_project(root))), _RESULT, 100)
+        rollup = run_query(endpoint, _ROLLUP, 100)
+        rollups.append(rollup.rows)
+        text += ["", *indent(["The rollup shop.daily now holds:", *result_table(rollup)])]
+    mart = run_query(endpoint, _MART, 100)
+    data = {"folder": str(root), "runs": runs, "rollups": rollups}
     return Outcome(
-        text=[*text, "", Span(_RESULT, "bold"), *indent(result_table(result))],
-        data={"folder": str(root), "runs": runs, "columns": result.columns, "rows": result.rows},
+        text=[*text, "", Span(_MART, "bold"), *indent(result_table(mart))],
+        data={**data, "columns": mart.columns, "rows": mart.rows},
         next_command=f"cd {shlex.quote(str(folder))} && dpone test",
     )

@@ -14,19 +14,19 @@ processes:
       gates:
         - {type: unique, column: id}
 
-  # Each day's file holds the orders that were placed or changed on that day.
+  # A mirror: after each run the table has exactly the rows that the files have.
+  # The shop exports a day's file again when its orders change or are deleted.
   - name: orders
-    source:
-      type: file
-      path: data/orders_*.csv
-      options: {incremental_column: updated_at}
+    source: {type: file, path: data/orders_*.csv}
     sink:
       type: clickhouse
       connection_ref: clickhouse_dev
       table: {schema: shop, name: orders}
-      strategy: {mode: incremental_merge, unique_key: id}
+      strategy: {mode: incremental_merge, unique_key: id, delete_missing: true}
       options:
         column_types: {amount: "Decimal(18, 2)"}
+        hooks:
+          post_hook: [{id: daily, sql_file: daily.sql}]
     quality:
       gates:
         - {type: not_null, column: customer_id}
