@@ -21,17 +21,19 @@ auth_type = scram-sha-256
 auth_file = users
 pool_mode = transaction
 server_round_robin = 1
+default_pool_size = {pool_size}
 """
 
 
 @contextmanager
-def pgbouncer(server: Postgres) -> Iterator[Postgres]:
+def pgbouncer(server: Postgres, pool_size: int = 20) -> Iterator[Postgres]:
     pooled = replace(server, port=free_port())
     with tempfile.TemporaryDirectory(prefix="dpone-pgbouncer-") as temporary:
         folder = Path(temporary)
         folder.chmod(0o755)
         (folder / "users").write_text(f'"{server.username}" "{server.password}"')
-        (folder / "settings").write_text(_SETTINGS.format(server=server, port=pooled.port))
+        settings = _SETTINGS.format(server=server, port=pooled.port, pool_size=pool_size)
+        (folder / "settings").write_text(settings)
         command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "settings"]
         with (log := folder / "log").open("w") as output:
             process = subprocess.Popen(command, cwd=folder, stderr=output, **account_for_server())

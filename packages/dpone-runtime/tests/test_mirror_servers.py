@@ -3,6 +3,8 @@
 import pytest
 
 from dpone.runtime.inspect import logs
+from dpone.runtime.sources.postgres import reader
+from dpone.runtime.strategies import incremental_merge
 from testbed.fixtures_loads import merge, table
 from testbed.pgbouncer import pgbouncer
 from testbed.postgres import crash, near_wraparound, postgres_server, standby
@@ -46,6 +48,21 @@ def test_behind_a_pooler_that_shares_connections(dw, server, monkeypatch):
         pooled.execute("UPDATE t SET v = 1 WHERE id = 1; DELETE FROM t WHERE id = 2")
         assert follow(dw, pooled) == [("row versions", 1), ("log", 1)]
         assert server.query("SELECT FROM pg_locks WHERE locktype = 'advisory'") == []
+
+
+@pytest.mark.parametrize("connections", [1, 2])
+def test_a_large_table_is_counted_aside_if_the_pool_has_room(dw, server, monkeypatch, connections):
+    monkeypatch.setattr(reader, "COUNT_ASIDE_ROWS", 0)
+    monkeypatch.setattr(incremental_merge, "LARGE_ROWS", 0)
+    server.execute(TABLE)
+    with pgbouncer(server, connections) as pooled:
+        monkeypatch.setenv("DPONE_CONN_SHOP", pooled.url)
+        follow(dw, server, [BY_VERSIONS])
+        server.execute("UPDATE t SET v = 1; INSERT INTO t SELECT generate_series(100, 109), 0")
+        report = dw.load(BY_VERSIONS)
+        assert (report.rows_written, report.rows_updated, report.target_rows) == (109, 99, 109)
+        server.execute("UPDATE t SET v = 2; UPDATE t SET id = 200 WHERE id = 2")
+        assert follow(dw, server, [BY_VERSIONS]) == [("row versions", 109)]
 
 
 def test_across_a_wraparound_of_transaction_numbers(dw, server):

@@ -1,6 +1,7 @@
 """The entry point: a table of commands, each imported only when it is called."""
 
 import gc
+import os
 import signal
 import sys
 import time
@@ -128,7 +129,8 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects and no garbage, and what is left at the end goes with the process.
-    gc.set_threshold(50_000)
+    gc.set_threshold(250_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
     status = invoke(sys.argv[1:], OWN_PROCESS)
     # Only a command that has reached a database has this module, and the rest start without it.
     if interrupts := sys.modules.get("dpone.runtime.interrupts"):

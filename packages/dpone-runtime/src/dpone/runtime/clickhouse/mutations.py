@@ -32,17 +32,16 @@ def wait_for_mutations(schema: Schema, name: str, *, wake: bool = False) -> None
         while True:
             time.sleep(pause)
             checkpoint()
-            too_large, pending = schema.ask(
-                f"SELECT bytes_on_disk FROM system.parts WHERE {here} AND active AND {_NO_ROOM}",
+            pending = schema.client.query(
                 f"SELECT mutation_id, latest_fail_reason FROM system.mutations WHERE {here}"
-                " AND NOT is_done",
+                " AND NOT is_done"
             )
             if not pending:
                 return
             endpoint = schema.client.endpoint
-            if too_large:
-                size = f"{max(too_large)[0]:,} bytes"
-                message = f"The disk has no room to rewrite a part of {table}, of {size}."
+            largest = f"SELECT max(bytes_on_disk) FROM system.parts WHERE {here} AND active"
+            if pause > 2 * _FIRST_PAUSE and (size := schema.value(f"{largest} AND {_NO_ROOM}")):
+                message = f"The disk has no room to rewrite a part of {table}, of {size:,} bytes."
                 raise errors.error(errors.DISK_FULL, endpoint, message)
             for mutation, fault in pending:
                 if fault:

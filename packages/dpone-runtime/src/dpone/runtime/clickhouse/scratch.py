@@ -15,6 +15,7 @@ from dpone.runtime.clickhouse.schema import Schema
 # A row in a hash table costs about this many bytes, and this many times its own size.
 _ROW_OVERHEAD, _ROW_COPIES = 250, 3
 _SAMPLE_ROWS = 10_000
+_AMPLE_ROW_BYTES = 32 << 10  # With this much memory for each row, their size is not measured.
 
 
 def prefix_for(target: str) -> str:
@@ -92,7 +93,7 @@ class Scratch:
 
     def slice_count(self, select: str, rows: int) -> int:
         """Into how many slices that many of a query's rows must go, for each to fit in memory."""
-        if rows <= _SAMPLE_ROWS:
+        if rows <= max(_SAMPLE_ROWS, self.schema.client.memory // _AMPLE_ROW_BYTES):
             return 1
         sample = f"SELECT * FROM ({select}) LIMIT {_SAMPLE_ROWS}"
         width = self.schema.value(f"SELECT intDiv(sum(byteSize(*)), count() + 1) FROM ({sample})")

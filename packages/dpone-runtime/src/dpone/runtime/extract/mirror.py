@@ -34,12 +34,14 @@ class Deletes:
 
     No staged key is in `gone`, but it may hold keys that the target lacks.
     `source_keys` is a table of every key that the source has, if those were read.
+    `new_keys` is how many staged keys the target lacks, if that count proved that none is gone.
     """
 
     gone: str | None = None
     all_unstaged: bool = False
     source_keys: str | None = None
     source_is_empty: bool = False
+    new_keys: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Comparison:
             if info.keeps_every_row and queued is None:
                 new = self.attempt.keys_not_in(self._ours, staged.rows, self._held, self._held_rows)
                 if total == (due := self._held_rows + self._count(new)):
-                    return Deletes()
+                    return Deletes(new_keys=due - self._held_rows)
                 may_lack_keys = total is None or total > due
                 if read.key_blocks and not may_lack_keys:
                     held = self._held, self._held_rows

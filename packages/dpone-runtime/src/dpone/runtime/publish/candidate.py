@@ -76,9 +76,11 @@ def _require_enough(extracted: Extracted, existing: ExistingTable | None, replac
 
 def _rows_to_remove(attempt: Attempt, base: TableInfo, change: Change) -> Counter[str]:
     """How many rows the change takes out of each partition."""
+    # Under a profile's `final`, a row would hide its older versions from the strategy's count.
+    if change.matching is not None and base.family == "MergeTree" and not base.partition_key:
+        return +Counter(all=change.matching)
     dropped = base.within(change.partitions)
     conditions = [f"({each}) AND NOT {dropped}" for each in change.remove]
-    # Under a profile's `final`, a row would hide its older versions in other partitions.
     unfolded = "" if base.family == "MergeTree" else " SETTINGS final = 0"
     counts: Counter[str] = Counter()
     for condition in conditions + [dropped] * bool(change.partitions):

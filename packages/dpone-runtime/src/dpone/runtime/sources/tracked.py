@@ -133,12 +133,13 @@ class TrackedSource:
     def _read_of(self, changes: Changes, fields: Sequence[Field]) -> Read:
         keys = replace(self.scan, reader=changes.keys) if changes.keys else None
         key, whole = [field for field in fields if field.key], changes.whole
+        mirror = self.scan.step.target.strategy.delete_missing
         integer = len(key) == 1 and key[0].source_type.family == "integer"
         return replace(
             replace(self.scan, reader=changes.rows).within(fields, None),
             covers="changes",
             estimate=None,
-            total=partial(whole.count, None) if whole else None,
+            total=whole.start_count() if whole and mirror else None,
             key_blocks=partial(whole.key_blocks, key[0].name) if whole and integer else None,
             changed_keys=partial(keys.within, window=None) if keys else None,
             by="log" if keys else "row versions",

@@ -1,5 +1,7 @@
 """incremental_merge: an upsert, which leaves one row for each key, in its newest version."""
 
+from typing import NamedTuple
+
 from dpone.contracts.plan import Target
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.extract.extract import LARGE_ROWS, Extracted
@@ -12,26 +14,34 @@ from dpone.runtime.target.state import ExistingTable
 _MANY_ROWS = 100
 _COUNTS = (
     "SELECT countIf(NOT __dpone__gone), countIf(__dpone__gone),"
-    " countIf(__dpone__held AND NOT __dpone__gone)"
+    " countIf(__dpone__held > 0 AND NOT __dpone__gone), sum(__dpone__held)"
 )
+
+
+class _Counts(NamedTuple):
+    """Of keys, but for the target's rows that are `matching` one of them."""
+
+    written: int
+    deleted: int
+    updated: int
+    matching: int
 
 
 def merge(extracted: Extracted, target: ExistingTable, writer: Writer) -> Change:
     """Rows that differ from the target's replace them, and keys that the source lacks may go."""
     attempt, staged, base = extracted.attempt, extracted.staged.table, target.info
-    schema, scratch, key, shape = attempt.schema, attempt.scratch, attempt.key, attempt.shape
-    selects = _changed_keys(extracted, target)
+    schema, shape, unique_key = (
+        attempt.schema,
+        attempt.shape,
+        attempt.step.target.strategy.unique_key,
+    )
     if extracted.publishable:
-        counts = (schema.client.query(f"{_COUNTS} FROM ({select})")[0] for select in selects)
-        written, deleted, updated = map(sum, zip(*counts, strict=True))
-        return Change(written=written, deleted=deleted, updated=updated)
-    unique_key = attempt.step.target.strategy.unique_key
-    keys = "".join(f"{sql.name(name)} {shape.columns[name].text}, " for name in unique_key)
-    kinds = "__dpone__gone UInt8, __dpone__held UInt8"
-    changed = scratch.select_into("changed", selects, f"({key})", keys + kinds)
-    if not scratch.rows[changed]:
+        selects = _changed_keys(extracted, target)
+        each_slice = (schema.client.query(f"{_COUNTS} FROM ({select})")[0] for select in selects)
+        return Change(**_Counts(*map(sum, zip(*each_slice, strict=True)))._asdict())
+    changed, counts = _table_of_changed_keys(extracted, target)
+    if not (counts.written or counts.deleted):
         return Change()
-    [(written, deleted, updated)] = schema.client.query(f"{_COUNTS} FROM {schema.sql(changed)}")
     ranges = attempt.key_ranges(changed)
     columns, ours = list(shape.columns), schema.sql(staged)
     selects = [f"SELECT {sql.names(columns)} FROM {ours} WHERE {each}" for each in ranges]
@@ -46,22 +56,34 @@ def merge(extracted: Extracted, target: ExistingTable, writer: Writer) -> Change
             f" LEFT ANY JOIN ({theirs} WHERE {each}) AS t USING __dpone__key {NO_JOIN_NULLS}"
             for select, each in zip(selects, ranges, strict=True)
         ]
-    add, remove = [Rows(columns, selects, written)], ranges if deleted or updated else []
-    return Change(add, remove, written=written, deleted=deleted, updated=updated)
+    add, remove = [Rows(columns, selects, counts.written)], ranges if counts.matching else []
+    return Change(add, remove, **counts._asdict())
+
+
+def _table_of_changed_keys(extracted: Extracted, target: ExistingTable) -> tuple[str, _Counts]:
+    attempt, staged, new = extracted.attempt, extracted.staged, extracted.deletes.new_keys
+    if new is not None and _writes_every_row(extracted, target):
+        return staged.table, _Counts(staged.rows, 0, staged.rows - new, staged.rows - new)
+    schema, types = attempt.schema, attempt.shape.columns
+    key = [f"{sql.name(n)} {types[n].text}" for n in attempt.step.target.strategy.unique_key]
+    columns = ", ".join([*key, "__dpone__gone UInt8", "__dpone__held UInt64"])
+    selects = _changed_keys(extracted, target)
+    table = attempt.scratch.select_into("changed", selects, f"({attempt.key})", columns)
+    if not attempt.scratch.rows[table]:
+        return table, _Counts(0, 0, 0, 0)
+    return table, _Counts(*schema.client.query(f"{_COUNTS} FROM {schema.sql(table)}")[0])
 
 
 def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
     """Queries for the keys whose staged row differs from the target's, or that are gone."""
     attempt, staged, base = extracted.attempt, extracted.staged.table, target.info
     deletes, unique_key = extracted.deletes, attempt.step.target.strategy.unique_key
-    schema, scratch, key, shape = attempt.schema, attempt.scratch, attempt.key, attempt.shape
+    schema, scratch, key = attempt.schema, attempt.scratch, attempt.key
     held = attempt.current(base.name)
     digest, version = f"reinterpretAsUInt128({sql.row(f.name for f in attempt.compared)})", "0"
     if not extracted.read.current and attempt.step.source.cursor:
         version = sql.name(attempt.step.source.cursor)
-    # New lineage columns are filled in by rewriting the rows.
-    rewrites = bool(shape.added) or _known_to_be_written(extracted, target)
-    rewrites &= not attempt.step.target.strategy.keeps_history  # That would add equal versions.
+    rewrites = _writes_every_row(extracted, target)
 
     ours, theirs = (
         f"SELECT {key}, {side} AS __dpone__staged, {0 if rewrites else digest} AS __dpone__row,"
@@ -86,17 +108,22 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
     both = f"{ours} UNION ALL {theirs}"
     count = scratch.slice_count(ours if narrowed else both, rows)
     selects = [
-        f"SELECT {key}, {gone} AS __dpone__gone, min(__dpone__staged) = 0 AS __dpone__held"
+        f"SELECT {key}, {gone} AS __dpone__gone, countIf(__dpone__staged = 0) AS __dpone__held"
         f" FROM {each} GROUP BY {key} HAVING __dpone__gone OR {differs}"
         for each in scratch.slices(both, unique_key, count)
     ]
     for each in attempt.key_ranges(deletes.gone) if deletes.gone and not narrowed else ():
-        selects.append(f"SELECT DISTINCT {key}, 1, 1 FROM {held} WHERE {each}")
+        selects.append(f"SELECT {key}, 1, count() FROM {held} WHERE {each} GROUP BY {key}")
     return selects
 
 
-def _known_to_be_written(extracted: Extracted, target: ExistingTable) -> bool:
-    """Comparing many rows of a large table reads all of it, and nearly all of these differ."""
+def _writes_every_row(extracted: Extracted, target: ExistingTable) -> bool:
+    """Whether the staged rows are written without a comparison with the target's."""
+    if extracted.attempt.step.target.strategy.keeps_history:  # That would add equal versions.
+        return False
+    if extracted.attempt.shape.added:  # New lineage columns are filled in that way.
+        return True
+    # Comparing many rows of a large table reads all of it, and nearly all of these differ.
     many = extracted.staged.rows > _MANY_ROWS and target.rows > LARGE_ROWS
     return many and extracted.read.by in ("log", "row versions")
 

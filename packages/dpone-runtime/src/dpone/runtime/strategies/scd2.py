@@ -29,7 +29,9 @@ def add_versions(extracted: Extracted, target: ExistingTable, writer: Writer) ->
         [f"SELECT {values} FROM {table} WHERE {each}" for each in ending],
         sum(attempt.schema.count(target.info.name, each) for each in ending),
     )
-    return replace(change, add=[replace(new, selects=opened), closed], remove=ending)
+    return replace(
+        change, add=[replace(new, selects=opened), closed], remove=ending, matching=closed.count
+    )
 
 
 def _instant(attempt: Attempt, table: str) -> str:

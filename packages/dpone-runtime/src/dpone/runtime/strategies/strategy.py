@@ -29,6 +29,7 @@ class Change:
 
     No row matches two conditions. Without `deleted`, every row that is dropped counts as deleted.
     Of the `written` rows, those that are `updated` replace one of the same key.
+    `matching` is how many rows match `remove`, if the strategy has counted them.
     """
 
     add: Sequence[Rows] = ()
@@ -37,6 +38,7 @@ class Change:
     written: int = 0
     deleted: int | None = None
     updated: int = 0
+    matching: int | None = None
 
 
 @dataclass(frozen=True)

@@ -6,31 +6,31 @@ from struct import unpack_from
 
 from dpone.runtime.sources.key_store import Logged
 
-_BEGIN, _RELATION, _TRUNCATE, _TEXT, _FULL = b"BRTtf"
+_BEGIN, _RELATION, _TRUNCATE, _DELETE, _NEW, _TEXT, _FULL = b"BRTDNtf"
 _ROW_CHANGES = b"IUD"
 
 Places = dict[int, str]
-"""The key's columns, by their places in a row."""
+"""The key's columns, as JSON strings, by their places in a row."""
 
 
 def changed_keys(
     messages: Iterable[bytes], next_xid: int, primary_keys: Mapping[int, Collection[str]]
 ) -> Iterator[Logged]:
     """Each has its transaction as its version. All of those began before `next_xid`."""
-    places: dict[int, Places] = {}
+    tables: dict[bytes, tuple[str, Places]] = {}
     version = 0
     for message in messages:
         if (kind := message[0]) in _ROW_CHANGES:
-            [table] = unpack_from(">I", message, 1)
-            keys = _keys(message, places[table])
-            yield from (Logged(str(table), version, key) for key in keys)
+            name, key_places = tables[message[1:5]]
+            for key in (keys := _keys(message, key_places)):
+                yield Logged(name, version, key)
             if not keys:
-                yield Logged(str(table), version, note="the log has changes without their keys")
+                yield Logged(name, version, note="the log has changes without their keys")
         elif kind == _BEGIN:
             version = next_xid - (next_xid - unpack_from(">I", message, 17)[0]) % 2**32
         elif kind == _RELATION:
             [table] = unpack_from(">I", message, 1)
-            places[table] = _key_places(message, primary_keys.get(table, ()))
+            tables[message[1:5]] = str(table), _key_places(message, primary_keys.get(table, ()))
         elif kind == _TRUNCATE:
             [count] = unpack_from(">I", message, 1)
             for table in unpack_from(f">{count}I", message, 6):
@@ -46,7 +46,7 @@ def _key_places(message: bytes, primary_key: Collection[str]) -> Places:
         name = message[at + 1 : end].decode()
         # Under REPLICA IDENTITY FULL, every column is flagged.
         if name in primary_key if identity == _FULL else message[at] & 1:
-            places[place] = name
+            places[place] = json.dumps(name)
         at = end + 9
     return places
 
@@ -55,18 +55,19 @@ def _keys(message: bytes, places: Places) -> list[str]:
     """An update has the old row first if its key has changed, and then the new one."""
     keys, at, last = [], 5, max(places, default=0)
     while at < len(message) and places:
-        is_last = message[at : at + 1] == b"N"
-        [count], at, key = unpack_from(">H", message, at + 1), at + 3, {}
-        for place in range(last + 1 if is_last else count):
+        is_last = message[at] == _NEW or message[0] == _DELETE
+        count = last + 1 if is_last else int.from_bytes(message[at + 1 : at + 3])
+        at, key = at + 3, []
+        for place in range(count):
             at += 1
             if message[at - 1] == _TEXT:
                 start = at + 4
                 at = start + int.from_bytes(message[at:start])
                 if place in places:
-                    key[places[place]] = message[start:at].decode()
+                    key.append(f"{places[place]}: {json.dumps(message[start:at].decode())}")
         # A long value that an update left alone is not sent again. The old row then has it.
         if len(key) == len(places):
-            keys.append(json.dumps(key))
+            keys.append("{" + ", ".join(key) + "}")
         elif key and not keys:
             return []
         if is_last:

@@ -1,4 +1,4 @@
-"""Reads a table on several connections that share one snapshot, a range of its rows each.
+"""Reads a table on several connections that share one snapshot: a range each, or the count.
 
 The ranges are of `ctid`, a row's address. Every table has that key, and its ranges are as even as
 the table's pages, and are read in order from disk.
@@ -6,8 +6,8 @@ the table's pages, and are read in order from disk.
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from queue import Empty, Full, Queue
@@ -17,7 +17,7 @@ from psycopg import sql
 
 from dpone.contracts.errors import DponeError
 from dpone.runtime.connections.endpoint import Endpoint
-from dpone.runtime.interrupts import POLL_SECONDS, checkpoint
+from dpone.runtime.interrupts import POLL_SECONDS, checkpoint, in_background, obey, wait_for_any
 from dpone.runtime.sources import locks
 from dpone.runtime.sources.postgres.copy import Copier
 from dpone.runtime.sources.postgres.errors import classified
@@ -53,17 +53,11 @@ def open_ranges(
     # The last range has no end, so the ranges hold every row whatever the table's size.
     bounds = [*(pages * number // count for number in range(count)), None]
     ranges = {}
-    # Behind a change that waits for the leader's lock, a range would wait until the limit.
-    brief = replace(endpoint, options={**endpoint.options, locks.OPTION: "1"})
     try:
         with ExitStack() as joined, classified(endpoint):
             for first, end in pairwise(bounds):
-                connection = joined.enter_context(connect(endpoint))
-                begin(connection, brief, f"SET TRANSACTION SNAPSHOT {sql.quote(snapshot)};")
-                connection.execute(f"SELECT {rows} LIMIT 0", binary=True)
-                connection.execute("SET LOCAL lock_timeout = DEFAULT")
-                limit_lock_waits(connection, endpoint)
-                joined.callback((copier := Copier(connection)).stop)
+                copier = Copier(joined.enter_context(_in_snapshot(snapshot, endpoint, rows)))
+                joined.callback(copier.stop)
                 below = f" AND ctid < '({end},0)'" if end else ""
                 ranges[copier] = f"{rows} AND ctid >= '({first},0)'{below}"
             stack.push(joined.pop_all())
@@ -71,6 +65,46 @@ def open_ranges(
         log.warning("Reading %s on one connection. %s", relation, error)
         return {}
     return ranges
+
+
+def count_aside(
+    leader: Connection, endpoint: Endpoint, rows: str, stack: ExitStack
+) -> Callable[[], int | None]:
+    """Starts to count on a second connection, which lasts no longer than `stack`.
+
+    Returns the wait for that. It gives None if the server or a pooler had no connection to spare.
+    """
+    [(snapshot,)] = leader.execute("SELECT pg_export_snapshot()")
+    joined, over = threading.Event(), threading.Event()
+    stack.callback(over.set)
+
+    def count() -> int:
+        obey(over)
+        with _in_snapshot(snapshot, endpoint, rows) as connection:
+            joined.set()
+            return int(connection.execute(f"SELECT count(*) {rows}", binary=True).fetchall()[0][0])
+
+    def counted() -> int | None:
+        if not joined.is_set():
+            over.set()
+            return None
+        wait_for_any(counting)
+        return None if counting.exception() else counting.result()
+
+    counting = in_background(count, "dpone-count")
+    return counted
+
+
+@contextmanager
+def _in_snapshot(snapshot: str, endpoint: Endpoint, rows: str) -> Iterator[Connection]:
+    # Behind a change that waits for the leader's lock, this would wait until the limit.
+    brief = replace(endpoint, options={**endpoint.options, locks.OPTION: "1"})
+    with connect(endpoint) as connection:
+        begin(connection, brief, f"SET TRANSACTION SNAPSHOT {sql.quote(snapshot)};")
+        connection.execute(f"SELECT {rows} LIMIT 0", binary=True)
+        connection.execute("SET LOCAL lock_timeout = DEFAULT")
+        limit_lock_waits(connection, endpoint)
+        yield connection
 
 
 def read_ranges(

@@ -1,7 +1,7 @@
 """Reads a table, a view or a SELECT from one read-only snapshot."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
@@ -21,13 +21,14 @@ from dpone.runtime.sources.postgres.errors import classified
 from dpone.runtime.sources.postgres.history import WRITERS, PostgresHistory
 from dpone.runtime.sources.postgres.log import PostgresLog, copy_log
 from dpone.runtime.sources.postgres.publication import require_set_up
-from dpone.runtime.sources.postgres.ranges import open_ranges, read_ranges
+from dpone.runtime.sources.postgres.ranges import count_aside, open_ranges, read_ranges
 from dpone.runtime.sources.postgres.session import Connection, begin, connect
 from dpone.runtime.sources.postgres.tables import Declared, attributes, look_up, loosely_compared
 from dpone.runtime.sources.postgres.types import Attribute, CopyColumn, field
 from dpone.runtime.sources.source import Changes, Column, Opener, Reader, Window
 
 _ATTEMPTS = 3
+COUNT_ASIDE_ROWS = 1_000_000  # Fewer are counted in about the time that it takes to log in.
 # A table that was truncated, rewritten or swapped between our snapshot and our lock on it looks
 # empty to that snapshot. pg_class shows it as of the snapshot, and the functions as it is now.
 _REPLACED = """
@@ -175,6 +176,13 @@ class _Reader:
 
     def count(self, window: Window | None) -> int | None:
         return int(self._value(f"SELECT count(*) {self._rows(window)}"))
+
+    def start_count(self) -> Callable[[], int | None]:
+        if (self._estimate or 0) < COUNT_ASIDE_ROWS:
+            return partial(self.count, None)
+        with classified(self._endpoint):
+            aside = count_aside(self._connection, self._endpoint, self._rows(None), self._reading)
+        return lambda: self.count(None) if (rows := aside()) is None else rows
 
     def _narrowed(self, condition: str) -> "_Reader":
         reader = copy(self)
