@@ -10,6 +10,7 @@ from dpone.api.running import compiled
 from dpone.cli import options
 from dpone.cli.outcome import Outcome
 from dpone.cli.text import Line, Span, indent, table
+from dpone.contracts.checkpoints import may_use_log, may_use_versions
 from dpone.contracts.plan import (
     Hook,
     Plan,
@@ -22,7 +23,6 @@ from dpone.runtime import look
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.sources import interval
 from dpone.runtime.sources.scan import is_current
-from dpone.runtime.sources.tracked import may_use_log, may_use_versions
 from dpone.runtime.strategies import choose_strategy
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from dpone.contracts.checkpoints import ttl_changes
 from dpone.contracts.design import NULL_FLAG, names_in
 from dpone.contracts.plan import Step
 from dpone.contracts.run import RunOptions
@@ -68,9 +69,7 @@ class Evolution:
 
     @property
     def ttl_changes(self) -> bool:
-        """If so, the source may have rows that had expired, and are now to be kept."""
-        sink, before = self.step.target, self.target.authored.design.ttl
-        return before not in (None, sink.design.ttl) and bool(sink.design.ttl or not sink.shared)
+        return ttl_changes(self.target.authored.design.ttl, self.step.target)
 
     def wanted(self, declared: Mapping[str, Type]) -> dict[str, str]:
         """The types that a source should adopt, where it has none of its own."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from dpone.contracts.checkpoints import must_miss_nothing
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.scratch import Scratch
@@ -28,9 +29,6 @@ from dpone.runtime.sources.changes import Checkpoint, Read, Source
 from dpone.runtime.sources.queue import queued_rows
 from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.sources.source import Column, WrongGuess
-from dpone.runtime.sources.tracked import (
-    must_miss_nothing,
-)
 from dpone.runtime.target.state import TargetState
 
 LARGE_ROWS = 1_000_000

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 
+from dpone.contracts.checkpoints import log_facts, may_use_versions, trusts_cursor
 from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.server import Server, clock
 from dpone.runtime.extract.destination import destination
@@ -24,11 +25,7 @@ from dpone.runtime.sources.registry import (
 )
 from dpone.runtime.sources.scan import Scan, is_current
 from dpone.runtime.sources.source import Reader
-from dpone.runtime.sources.tracked import (
-    TrackedSource,
-    may_use_versions,
-    trusts_cursor,
-)
+from dpone.runtime.sources.tracked import TrackedSource
 from dpone.runtime.target.state import TargetState
 
 Guessing = Callable[[], AbstractContextManager[None]]
@@ -84,9 +81,8 @@ def open_source(
 
 
 def _log_evidence(step: Step, target: TargetState) -> dict[str, str]:
-    """A log would never repeat the deletes that a merge passed over, or the rows that expired."""
-    facts = {"pipeline deletes": str(step.target.strategy.delete_missing)}
-    return facts | ({"target": str(target.info.expires_rows)} if target.info else {})
+    """A log would never repeat the rows that expired either."""
+    return log_facts(step) | ({"target": str(target.info.expires_rows)} if target.info else {})
 
 
 def _starts_from_nothing(request: Request, plan: ReadPlan, target: TargetState) -> bool:

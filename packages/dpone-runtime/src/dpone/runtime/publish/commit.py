@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dpone.contracts.checkpoints import must_miss_nothing
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.model import sha256
 from dpone.runtime.clickhouse.client import ClickHouseError
@@ -14,7 +15,6 @@ from dpone.runtime.publish.lock import Lock
 from dpone.runtime.publish.redefine import authored_after
 from dpone.runtime.request import Request
 from dpone.runtime.sources.cursor import watermark
-from dpone.runtime.sources.tracked import must_miss_nothing
 from dpone.runtime.target import journal
 from dpone.runtime.target.contents import Contents
 from dpone.runtime.target.journal import Entry, Fingerprint, TableVersion, Views, Writer

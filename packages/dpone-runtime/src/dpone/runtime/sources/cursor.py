@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from dpone.contracts.checkpoints import row_facts
 from dpone.contracts.document import without_defaults
 from dpone.contracts.model import Model, canonical_json, sha256
 from dpone.contracts.plan import Step
@@ -187,16 +188,8 @@ class CursorSource:
 
 def signature(step: Step, fields: Sequence[Field], origin: str) -> str:
     """Changes with anything after which the rows already loaded may not be the source's."""
-    # Without defaults, so that a key which a later release adds resets no watermark.
-    source = without_defaults(step.source)
-    source.pop("lookback_seconds", None)
-    source.pop("changes", None)
     columns = [(f.name, f.source_type.base, f.type.base, f.policy) for f in fields]
-    strategy = step.target.strategy
-    parts = [source, origin, sorted(columns), strategy.mode, strategy.unique_key]
-    if (target := step.target).maps_columns:
-        parts += [target.column_names, target.rename, target.mask]
-    return sha256(canonical_json([*parts, step.target.lineage]))
+    return sha256(canonical_json([*row_facts(step, origin, sorted(columns)).values()]))
 
 
 def _next_window(cursor: Field, position: _Position, lookback: int) -> Window | None:

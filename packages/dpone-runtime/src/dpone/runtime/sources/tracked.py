@@ -6,47 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from dpone.contracts.connectors import connector
-from dpone.contracts.document import without_defaults
+from dpone.contracts.checkpoints import may_use_log, version_facts
 from dpone.contracts.model import canonical_json, sha256
-from dpone.contracts.plan import Step
+from dpone.contracts.predicates import names_in
 from dpone.contracts.run import Interval
 from dpone.runtime.sources.changes import Checkpoint, Read, Source
 from dpone.runtime.sources.cursor import signature
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.log import Log, Unanswered
-from dpone.runtime.sources.predicates import is_row_local, names_in
 from dpone.runtime.sources.scan import Scan
 from dpone.runtime.sources.source import CHANGES, Changes, Column, History
 
 _OURS = ("evidence", "version", "log")
-
-
-def must_miss_nothing(step: Step) -> bool:
-    """A merge with a cursor goes by that, unless it is a mirror, which must miss nothing."""
-    return step.target.strategy.delete_missing or not step.source.cursor
-
-
-def trusts_cursor(step: Step) -> bool:
-    """Where a database has row versions, a mirror goes by its cursor only if it is told to."""
-    source, ref = step.source, step.source.connection
-    has_better = ref and connector(ref.type).row_versions and must_miss_nothing(step)
-    return source.changes == "cursor" or not has_better
-
-
-def may_use_log(step: Step) -> bool:
-    source, ref = step.source, step.source.connection
-    return bool(ref and source.changes == "log" and is_row_local(source.predicate, ref.type))
-
-
-def may_use_versions(step: Step) -> bool:
-    source = step.source
-    if not (source.table and source.connection) or trusts_cursor(step):
-        return False
-    # These gates would judge fewer rows than the pipeline was written for.
-    judges_the_read = any(gate.type in ("min_rows", "custom_sql") for gate in step.gates)
-    steady = is_row_local(source.predicate, source.connection.type)
-    return steady and (source.changes == "log" or not judges_the_read)
 
 
 @dataclass(frozen=True)
@@ -156,7 +127,7 @@ class TrackedSource:
         step, columns = self.scan.step, sorted((f.name, f.source.source_type) for f in fields)
         pipeline = [
             signature(step, fields, self.origin),
-            self.by_versions and without_defaults(step.gates),
+            *version_facts(step, self.by_versions).values(),
         ]
         facts = {"columns": columns, "pipeline": pipeline}
         used = {field.name for field in fields}

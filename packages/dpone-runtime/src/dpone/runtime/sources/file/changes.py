@@ -5,10 +5,9 @@ from dataclasses import replace
 from heapq import nlargest
 from typing import TYPE_CHECKING
 
-from dpone.contracts.document import without_defaults
+from dpone.contracts.checkpoints import file_facts, judges_the_read
 from dpone.contracts.errors import Exit, failure
 from dpone.contracts.model import canonical_json, sha256
-from dpone.contracts.plan import Step
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.sources.changes import Checkpoint, Parts, Read
@@ -31,8 +30,6 @@ _SHOWN = 5
 # A look that finds a new file lists them all once more, so that must cost little.
 _MOST_FOR_A_LOOK = 1000
 _OWNER_END = "::"
-# The keys of a sink after whose change a file may give other rows.
-_SHAPING = ("column_types", "on_out_of_range", "lineage", "column_names", "rename", "mask")
 
 
 class FileChanges:
@@ -45,13 +42,11 @@ class FileChanges:
         self._ledger = Ledger(load, self._table, load.checkpoint.get("ledger", {}))
         self._appends = step.target.strategy.mode == "incremental_append"
         reader.owner = f"{load.process}{_OWNER_END}" if step.target.shared else ""
-        # These gates would judge fewer rows than the pipeline was written for.
-        judged = any(gate.type in ("min_rows", "custom_sql") for gate in step.gates)
-        self._skips = load.accumulates and load.incremental and not judged
+        self._skips = load.accumulates and load.incremental and not judges_the_read(step)
 
         loaded = self._ledger.read() if load.accumulates else {}
         self._before, self._is_lost = loaded or {}, loaded is None
-        self._read_as = _read_as(step, reader.owner)
+        self._read_as = sha256(canonical_json([*file_facts(step, reader.owner).values()]))[:8]
         self._known = self._before
         if not load.trusted:
             self._known = {name: e._replace(read_as="") for name, e in self._before.items()}
@@ -212,19 +207,6 @@ class FileChanges:
                 stage="read",
                 exit_code=Exit.SAFETY,
             )
-
-
-def _read_as(step: Step, owner: str) -> str:
-    """Without defaults, so that a key which a later release adds has no file read again."""
-    source, sink, strategy = (
-        without_defaults(each) for each in (step.source, step.target, step.target.strategy)
-    )
-    for key in ("path", "interval_paths", "bucket", "lookback_seconds"):
-        source.pop(key, None)
-    shaping = {key: sink[key] for key in _SHAPING if key in sink}
-    # Rows that had expired may now be kept.
-    shaping |= {"ttl": step.target.design.ttl} if step.target.design.ttl else {}
-    return sha256(canonical_json([source, shaping, strategy, owner]))[:8]
 
 
 def _endings(path: str) -> Iterator[str]:
