@@ -5,11 +5,14 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from dpone.contracts.bindings import Bindings
+from dpone.contracts.connectors import CLICKHOUSE
 from dpone.contracts.errors import Exit, Problem, failure
+from dpone.contracts.plan import ConnectionRef, Table
 from dpone.contracts.run import Event, Interval, RunOptions, RunReport
 from dpone.gitops.bindings import check_connections, load_bindings
 from dpone.gitops.build import Build, compile_project
@@ -92,7 +95,37 @@ def compiled(ref: str | None, cwd: Path | None = None, **selection: Any) -> tupl
 def prepare(ref: str | None, env: str, **selection: Unpack[Selection]) -> tuple[Build, Bindings]:
     project, build = compiled(ref, **selection)
     check_connections(project, build.pipelines)
-    return build, load_bindings(project, env)
+    return in_environment(project, build, env)
+
+
+def in_environment(project: Project, build: Build, env: str) -> tuple[Build, Bindings]:
+    """The build with the names that its tables have in an environment, and the bindings of that."""
+    bindings = load_bindings(project, env)
+    if not (prefix := bindings.prefix):
+        return build, bindings
+    from dpone.runtime.connections.prefix import prefixed
+
+    def place(connection: str, database: str, name: str) -> tuple[str, str, str]:
+        ref = ConnectionRef(name=connection, type=CLICKHOUSE.type)
+        table = bindings.table(ref, Table(schema_name=database, name=name))
+        return connection, table.schema_name, name
+
+    pipelines = []
+    for pipeline in build.pipelines:
+        plan = prefixed(pipeline.plan, bindings)
+        steps = {step.name: step for step in plan.steps}
+        processes = tuple(
+            replace(
+                each,
+                step=steps[each.step.name],
+                reads=frozenset(place(*read) for read in each.reads),
+                writes=(each.writes[0], prefix.text + each.writes[1], each.writes[2]),
+            )
+            for each in pipeline.compilation.compiled
+        )
+        compilation = replace(pipeline.compilation, compiled=processes)
+        pipelines.append(replace(pipeline, plan=plan, compilation=compilation))
+    return replace(build, pipelines=tuple(pipelines)), bindings
 
 
 def run_build(

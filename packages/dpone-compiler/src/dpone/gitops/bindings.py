@@ -3,13 +3,18 @@
 import re
 from collections.abc import Iterable
 
-from dpone.contracts.bindings import Bindings
+from dpone.contracts.bindings import Bindings, Prefix
 from dpone.contracts.errors import DponeError, Exit, Problem
 from dpone.contracts.files import serves
+from dpone.contracts.plan import ConnectionRef, Table
+from dpone.contracts.writes import tables_written
 from dpone.gitops.build import CompiledPipeline
-from dpone.manifest.environment import read_environment
+from dpone.manifest.authoring import compile_file
+from dpone.manifest.environment import connection_types, read_environment
 from dpone.manifest.project import Project
+from dpone.manifest.reading.marked import Mark
 from dpone.manifest.reading.problems import Problems, choose, closest, refusal
+from dpone.manifest.references import discover
 
 
 def environments(project: Project) -> dict[str, str]:
@@ -24,13 +29,44 @@ def load_bindings(project: Project, environment: str = "dev") -> Bindings:
     """Only dev may have no file; its connections then come from DPONE_CONN_ variables."""
     known = environments(project)
     if environment in known:
-        return read_environment(project.root, environment, known[environment])
+        bindings = read_environment(project.root, environment, known[environment])
+        if not bindings.prefix:
+            return bindings
+        prefix = bindings.prefix.including(_own_tables(project))
+        _refuse_overlap(prefix, known[environment])
+        return bindings.model_copy(update={"prefix": prefix})
     if environment == "dev":
         return Bindings(file_root=str(project.root))
     add = f"To add an environment, write environments/{environment}.yaml."
     fix = f"{choose(environment, known)} {add}" if known else add
     message = f"The project has no environment '{environment}'."
     raise refusal("DPONE_ENVIRONMENT_NOT_FOUND", None, message, fix, Exit.USAGE)
+
+
+def _own_tables(project: Project) -> list[tuple[ConnectionRef, Table]]:
+    """All that the project writes. A pipeline that does not compile is an error here: its readers
+    would otherwise be given another environment's table.
+    """
+    steps = [step for path in discover(project) for step in compile_file(project, path).steps]
+    own = list(tables_written(steps))
+    # Two connection names may mean one server, unless a table is copied from one to the other.
+    reads = [(read, step.target.table) for step in steps for read in step.source.tables]
+    copied = {read for read, target in reads if read[1] == target}
+    names = {table for _, table in own}
+    aliased = (read for read, _ in reads if read[0].is_clickhouse and read[1] in names)
+    return [*own, *(read for read in aliased if read not in copied)]
+
+
+def _refuse_overlap(prefix: Prefix, path: str) -> None:
+    databases = {database for each in prefix.tables.values() for database in each}
+    for database in sorted(databases):
+        if prefix.text + database in databases:
+            message = (
+                f"The prefix {prefix.text} turns {database} into {prefix.text}{database}, which"
+                " the project writes without a prefix."
+            )
+            fix = "Choose another prefix."
+            raise refusal("DPONE_PREFIX_INVALID", Mark(path), message, fix, Exit.SAFETY)
 
 
 def check_connections(
@@ -44,10 +80,8 @@ def check_connections(
     listed: dict[str, list[tuple[str, str]]] = {}
     for environment, path in environments(project).items():
         try:
-            for name, connection in read_environment(
-                project.root, environment, path
-            ).connections.items():
-                listed.setdefault(name, []).append((path, connection.type))
+            for name, kind in connection_types(project.root, environment, path).items():
+                listed.setdefault(name, []).append((path, kind))
         except DponeError as error:
             problems.extend(error.problems)
     warned = set()

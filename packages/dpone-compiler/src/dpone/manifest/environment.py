@@ -6,19 +6,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dpone.contracts.bindings import Bindings
+from dpone.contracts.bindings import Bindings, Prefix
 from dpone.contracts.connectors import CLICKHOUSE, PLUGIN
+from dpone.contracts.errors import Exit
 from dpone.contracts.files import BUCKETS
 from dpone.manifest.grammar.environment import (
+    PREFIX,
     SECRET_FIX,
     SECRET_OPTION,
     Connection,
     Environment,
     Launcher,
+    PrefixVariable,
     Secret,
 )
 from dpone.manifest.reading.marked import Map
-from dpone.manifest.reading.problems import Problems
+from dpone.manifest.reading.problems import Problems, refusal
 from dpone.manifest.reading.validation import validate
 from dpone.manifest.reading.yaml_file import read_yaml
 
@@ -29,6 +32,36 @@ _OF_SERVER = ("port", "username", "password", "protocol", "secure", "ca_file", "
 
 
 def read_environment(root: Path, name: str, path: str) -> Bindings:
+    """A prefix that is kept in a variable is read now. Its tables are left to the caller."""
+    bindings, file, data = _read(root, name, path)
+    if (text := file.database_prefix) is None:
+        return bindings
+    if isinstance(text, PrefixVariable):
+        text = _prefix_in(text.env, data)
+    return bindings.model_copy(update={"prefix": Prefix(text=text, hooks=file.hooks)})
+
+
+def connection_types(root: Path, name: str, path: str) -> dict[str, str]:
+    """Checks the whole file, and reads no variable."""
+    return {key: each.type for key, each in _read(root, name, path)[0].connections.items()}
+
+
+def _prefix_in(variable: str, data: Map) -> str:
+    """Going on without one would load into the databases that the prefix is there to protect."""
+    if re.fullmatch(PREFIX, text := os.environ.get(variable, "")):
+        return text
+    fault = "is empty" if variable in os.environ else "is not set"
+    fault = "cannot start a database's name" if text else fault
+    raise refusal(
+        "DPONE_PREFIX_INVALID",
+        data.at("database_prefix"),
+        f"The prefix comes from the variable {variable}, which {fault}.",
+        f"Set it to at most 40 letters, digits and underscores, as in `export {variable}=me_`.",
+        Exit.SAFETY,
+    )
+
+
+def _read(root: Path, name: str, path: str) -> tuple[Bindings, Environment, Map]:
     problems = Problems()
     file, data = validate(Environment, read_yaml(root, path), problems)
     connections = {
@@ -36,9 +69,14 @@ def read_environment(root: Path, name: str, path: str) -> Bindings:
         for key, connection in (file.connections if file else {}).items()
     }
     launcher = _launcher((file and file.launcher) or Launcher(), data.child("launcher"), problems)
+    if "database_prefix" not in data.marks:
+        _unused(data, ("hooks",), "without database_prefix", problems)
+    elif data.get("database_prefix") is None:
+        message, fix = "The prefix is empty.", "Write one, such as pr42_, or remove the key."
+        problems.add("DPONE_VALUE_INVALID", data.at("database_prefix"), message, fix)
     problems.raise_errors()
     assert file is not None
-    return Bindings.model_validate(
+    bindings = Bindings.model_validate(
         {
             "environment": name,
             "connections": connections,
@@ -51,6 +89,7 @@ def read_environment(root: Path, name: str, path: str) -> Bindings:
             "webhook": _bound(root, file.webhook),
         }
     )
+    return bindings, file, data
 
 
 def _absolute(root: Path, path: str) -> str:

@@ -1,11 +1,14 @@
 """Bindings: what a plan's connection names mean in one environment. They hold no secret."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from dpone.contracts.model import Model
-from dpone.contracts.plan import Engine
+from dpone.contracts.plan import ConnectionRef, Engine, Table
+
+EVERY_TABLE = "*"
 
 
 class EnvSecret(Model):
@@ -84,6 +87,29 @@ class KubernetesLauncher(Model):
 Launcher = Annotated[SubprocessLauncher | KubernetesLauncher, Field(discriminator="type")]
 
 
+class Prefix(Model):
+    """An environment's `database_prefix`, with the whole project's tables, which it applies to."""
+
+    text: str
+    tables: dict[str, dict[str, tuple[str, ...]]] = Field(
+        default={}, description="By connection, in upper case, and database. * is every table."
+    )
+    hooks: dict[str, Literal["skip", "run"]] = {}
+
+    def covers(self, ref: ConnectionRef, table: Table) -> bool:
+        """Whether it is one of the project's tables or, with no name, one of its databases."""
+        names = self.tables.get(ref.name.upper(), {}).get(table.schema_name)
+        return names is not None and (not table.name or table.name in names or EVERY_TABLE in names)
+
+    def including(self, more: Iterable[tuple[ConnectionRef, Table]]) -> Self:
+        tables = {name: dict(databases) for name, databases in self.tables.items()}
+        for ref, table in more:
+            databases = tables.setdefault(ref.name.upper(), {})
+            names = {*databases.get(table.schema_name, ()), table.name} - {""}
+            databases[table.schema_name] = tuple(sorted(names))
+        return self.model_copy(update={"tables": tables})
+
+
 class Bindings(Model):
     """Every path in here is absolute."""
 
@@ -97,3 +123,19 @@ class Bindings(Model):
     mask_key: Secret | None = Field(default=None, description="Where the key of hashes is kept.")
     spark: Secret | None = Field(default=None, description="Where Spark Connect's URL is kept.")
     webhook: Secret | None = Field(default=None, description="Where the URL for events is kept.")
+    prefix: Prefix | None = None
+
+    @property
+    def log_owner(self) -> str:
+        """Names this environment's logs in the sources. Each prefix has logs of its own."""
+        return f"{self.environment} {self.prefix.text}" if self.prefix else self.environment
+
+    def table(self, ref: ConnectionRef, table: Table) -> Table:
+        """A table of a plan, under the name that it has in this environment."""
+        if self.prefix and self.prefix.covers(ref, table):
+            return Table(schema_name=self.prefix.text + table.schema_name, name=table.name)
+        return table
+
+    def asset(self, uri: str) -> str:
+        """An Airflow asset of a DAG spec, so that a load under a prefix triggers nothing else."""
+        return f"{uri}/{self.prefix.text}" if self.prefix else uri

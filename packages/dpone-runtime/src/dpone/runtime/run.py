@@ -14,7 +14,11 @@ from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import Hook, Plan, Step, Strategy
 from dpone.contracts.run import Event, RunOptions, RunReport, StepFinished, StepReport
-from dpone.runtime.clickhouse.schema import Schema
+from dpone.contracts.writes import effect_of
+from dpone.runtime.clickhouse.connect import connect
+from dpone.runtime.clickhouse.schema import Schema, open_schema
+from dpone.runtime.connections.prefix import require_confined
+from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.lifecycle import Lifecycle, OpenReader
 from dpone.runtime.load import load
 from dpone.runtime.publish.audit import Audited
@@ -75,9 +79,13 @@ def run_hook(
 ) -> None:
     """Run one hook alone, as an Airflow task of its own does."""
     owner = _step(plan, step)
+    if bindings.prefix and bindings.prefix.hooks.get(hook) == "skip":
+        log.info("This environment skips the hook %s.", hook)
+        return
     hooks = {hook.id: hook for hook in (*owner.pre_hooks, *owner.post_hooks)}
     if hook not in hooks:
         raise _unknown("hook", hook, hooks)
+    require_confined(hooks[hook], owner, bindings)
     _execute(hooks[hook], bindings, options)
 
 
@@ -183,6 +191,8 @@ def _may_pass(error: DponeError) -> bool:
 def _execute(hook: Hook, bindings: Bindings, options: RunOptions, note: str = "") -> None:
     statements = interval.statements(hook, options.interval)
     try:
+        if bindings.prefix and hook.connection.is_clickhouse:
+            _create_databases(hook, bindings, bindings.prefix.text)
         registry.database(hook.connection, bindings).execute(statements)
     except DponeError as error:
         failed = f"The hook {hook.id} failed.{note}"
@@ -191,6 +201,15 @@ def _execute(hook: Hook, bindings: Bindings, options: RunOptions, note: str = ""
             for problem in error.problems
         )
         raise DponeError(*problems) from None
+
+
+def _create_databases(hook: Hook, bindings: Bindings, prefix: str) -> None:
+    """A hook may count on a database that someone made by hand, and so without the prefix."""
+    made = [table for statement in hook.statements for table in effect_of(statement).creates]
+    needed = {t.schema_name for t in made if t.schema_name.startswith(prefix)}
+    for name in needed - {t.schema_name for t in made if not t.name}:
+        with closing(connect(resolve(hook.connection, bindings))) as client:
+            open_schema(client, name)
 
 
 def _for_replay(step: Step) -> Step:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
@@ -25,6 +26,7 @@ from dpone.manifest.reading.problems import Invalid
 SECRET_OPTION = re.compile(
     r"(password|passwd|pwd|secret|token|(api|access|account|sas)_?key)$", re.IGNORECASE
 )
+PREFIX = r"[A-Za-z0-9_]{1,40}"
 SECRET_FIX = "Write {env: VARIABLE} or {file: /path}, and change the secret if it was committed."
 
 
@@ -39,6 +41,10 @@ AirflowId = Annotated[
 class Secret(Block):
     env: Variable | None = key("The environment variable that holds the value.", None)
     file: Name | None = key("The file that holds the value.", None)
+
+
+class PrefixVariable(Block):
+    env: Variable = key("The environment variable that holds the prefix.")
 
 
 def _reference(value: Any) -> Any:
@@ -58,6 +64,16 @@ def _setting(value: Any) -> Any:
         raise Invalid("This is neither a value nor a secret's place.", fix) from None
 
 
+def _prefix(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(PREFIX, value):
+        return value
+    if isinstance(value, dict) and list(value) == ["env"]:
+        with suppress(ValidationError):
+            return PrefixVariable.model_validate(value)
+    fix = "Write up to 40 letters, digits and underscores, such as pr42_, or {env: VARIABLE}."
+    raise Invalid("This cannot start a database's name.", fix)
+
+
 def _command(value: Any) -> Any:
     try:
         return shlex.split(value) if isinstance(value, str) else value
@@ -70,6 +86,7 @@ Command = Annotated[Texts, BeforeValidator(_command)]
 Setting = Annotated[
     Any, PlainValidator(_setting, json_schema_input_type=str | float | bool | Secret)
 ]
+Prefix = Annotated[Any, PlainValidator(_prefix, json_schema_input_type=str | PrefixVariable)]
 Host = Annotated[
     Address,
     matching(
@@ -148,6 +165,10 @@ class Environment(Block):
 
     schema_: Literal["dpone.environment.v1"] = key("Always dpone.environment.v1.")
     connections: dict[str, Connection] = key("Connections, by the names that pipelines use.", {})
+    database_prefix: Prefix = key("Goes before each database that the project writes.", None)
+    hooks: dict[str, Literal["skip", "run"]] = key(
+        "By ID, what to do with each hook that reaches past database_prefix.", {}
+    )
     file_root: Name = key("Where file paths start; relative to the project root.", ".")
     launcher: Launcher | None = key("How Airflow starts the runtime.", None)
     implementations: list[Engine] = key("The engines to prefer for Python pipelines' steps.", [])

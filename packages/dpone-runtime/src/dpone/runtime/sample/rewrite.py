@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dpone.contracts.lexer import tokenize
 from dpone.contracts.plan import ConnectionRef, Source, Step, Table
-from dpone.runtime.clickhouse import sql
+from dpone.contracts.redirect import redirected_source
 from dpone.runtime.extract.row_gates import ROW_LEVEL
 
 
@@ -41,19 +40,9 @@ def _redirected(
     """The source with earlier steps' samples in place of their targets, and what it then reads."""
     read = dict.fromkeys([*source.paths, *(str(table) for _, table in source.tables)], "real")
 
-    def stand_in(ref: ConnectionRef, table: Table) -> Table:
+    def database_of(ref: ConnectionRef, table: Table) -> str:
         if sample := written.get(ref.name.upper(), {}).get(table):
             read[str(table)] = "sample"
-        return sample or table
+        return (sample or table).schema_name
 
-    def renamed(ref: ConnectionRef, text: str) -> Iterator[tuple[int, int, str]]:
-        tokens, done = tokenize(text, ref.type), 0
-        for schema, dot, name in zip(tokens, tokens[1:], tokens[2:], strict=False):
-            if dot.word == "." and schema.name and name.name and schema.start >= done:
-                table, done = Table(schema_name=schema.name, name=name.name), name.end
-                if (sample := stand_in(ref, table)) != table:
-                    yield schema.start, name.end, sql.table(sample)
-
-    return source.rewritten(
-        lambda ref, text: sql.replaced(text, renamed(ref, text)), stand_in
-    ), read
+    return redirected_source(database_of, source), read

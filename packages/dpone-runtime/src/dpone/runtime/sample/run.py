@@ -14,6 +14,7 @@ from dpone.contracts.run import Event, RunOptions, StepFinished, StepReport
 from dpone.contracts.sample import Handoff, SamplePlan, StepEvidence
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.connect import connect
+from dpone.runtime.connections.prefix import prefixed
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.query import QueryResult, run_query
 from dpone.runtime.run import run_plan
@@ -43,7 +44,7 @@ def run_sample(
 ) -> tuple[SampledStep, ...]:
     """`revalidate` is called with the targets' sessions open, just before the first write."""
     sample = _read_plan(root, handoff)
-    steps = [step for step in sample.plan.steps if step.name in sample.steps]
+    steps = [step for step in prefixed(sample.plan, bindings).steps if step.name in sample.steps]
     inner: dict[str, Step] = {}
     reads: dict[str, dict[str, str]] = {}
     first_rows: dict[str, QueryResult] = {}
