@@ -12,6 +12,7 @@ from airflow.providers.common.compat.sdk import DAG, Asset, Param, get_parsing_c
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 from croniter import croniter  # type: ignore[import-untyped]
 
+from dpone.contracts.bindings import Bindings
 from dpone.contracts.dag_spec import DagSpec, pipeline_asset
 from dpone.contracts.errors import DponeError, Problem, failure
 from dpone.contracts.release import dag_file
@@ -125,7 +126,7 @@ def _dag(
         arguments.setdefault("start_date", _LONG_AGO)
     dag = DAG(
         spec.dag_id,
-        schedule=_schedule(spec),
+        schedule=_schedule(spec, deployed.deployment.bindings),
         catchup=schedule.catchup,
         description=spec.description,
         default_args=dict(default_args),
@@ -143,13 +144,13 @@ def _dag(
     return dag
 
 
-def _schedule(spec: DagSpec) -> Any:
+def _schedule(spec: DagSpec, bindings: Bindings) -> Any:
     if cron := spec.schedule.cron:
         # In Airflow 3 the bare text would give each run an interval of no width.
         return CronDataIntervalTimetable(
             _checked_cron(cron), pendulum.timezone(spec.schedule.timezone)
         )
-    return [Asset(pipeline_asset(name)) for name in spec.after] or None
+    return [Asset(bindings.asset(pipeline_asset(name))) for name in spec.after] or None
 
 
 @cache

@@ -39,6 +39,7 @@ def _files(job: Job, ref: ConnectionRef | None, path: str) -> tuple[str, str]:
 
 def _dataset(job: Job, ref: ConnectionRef, table: Table) -> tuple[str, str]:
     host, port, database = _address(job, ref)
+    table = job.bindings.table(ref, table)
     row = connector(ref.type)
     address = f"{host}:{port}" if (port := port or row.default_port()) else host
     namespace = f"{row.type}://{address}" if host else f"dpone://{ref.name}"

@@ -78,7 +78,7 @@ class DponeOperator(BaseOperator):
         with airflow_errors():
             workload = self._workload(context)
             if not workload or not _has(workload, work):
-                return self._pass_over(work)
+                return self._pass_over()
             arguments = run_arguments(context, spec, work, prefix)
             self._job = prepare_job(workload, work.step, arguments)
             transcript = Transcript(self._job.secrets)
@@ -111,10 +111,10 @@ class DponeOperator(BaseOperator):
             self.log.warning("This run keeps an earlier deployment. Clear %s for the current.", pin)
         return Deployed.read(origin, pinned or current).workload(spec.dag_id)
 
-    def _pass_over(self, work: Task) -> dict[str, Any]:
+    def _pass_over(self) -> dict[str, Any]:
         """Succeeds without work. Skipping would also skip the downstream tasks, which must run."""
         self.log.warning("This task was deployed after the run began, so it has nothing to do.")
-        self.outlets = [asset for asset in self.outlets if asset.uri != work.outlet]
+        self.outlets = [asset for asset in self.outlets if "//table/" not in asset.uri]
         return {"status": "skipped"}
 
 

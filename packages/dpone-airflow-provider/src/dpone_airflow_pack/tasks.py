@@ -29,13 +29,13 @@ def add_tasks(
     # A trigger rule in default_args is for how the pipeline starts. Inside, it would hide failures.
     inner: dict[str, Any] = shared | {"trigger_rule": "all_success"}
     leaves = spec.leaves
-    loaded = Asset(pipeline_asset(spec.dag_id))
+    loaded = Asset(bindings.asset(pipeline_asset(spec.dag_id)))
     groups: dict[str | None, TaskGroup] = {None: parent}
     operators: dict[str, BaseOperator] = {}
     for task in spec.tasks:
         if task.group not in groups:
             groups[task.group] = TaskGroup(task.group, dag=dag, parent_group=parent)
-        outlets = [Asset(task.outlet)] if task.outlet else []
+        outlets = [Asset(bindings.asset(task.outlet))] if task.outlet else []
         named = "__".join(filter(None, (task.step, task.hook)))
         operator = DponeOperator(
             task_id=task.id.removeprefix(f"{task.group}.") if task.group else task.id,

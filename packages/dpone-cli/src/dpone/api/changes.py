@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
-from dpone.api.running import Selection, compiled, prepare
+from dpone.api.running import Selection, compiled, in_environment, prepare
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError, Exit, Problem, failure
 from dpone.contracts.plan import ConnectionRef, Step
@@ -29,7 +29,7 @@ def drop(
 ) -> list[ConnectionScript]:
     """The SQL that leaves only what the other pipelines need. `ref` may name one that has gone."""
     cwd = selection.get("cwd") or Path.cwd()
-    steps, chosen = _existing_steps(None, cwd=cwd), _existing_steps(ref, **selection)
+    steps, chosen = _existing_steps(None, env, cwd=cwd), _existing_steps(ref, env, **selection)
     keep, bindings = [s for s in steps if s not in chosen], load_bindings(find_project(cwd), env)
     return logs.drop(steps, keep, bindings, apply=apply)
 
@@ -41,7 +41,7 @@ def watch(
 
     If the build is the `whole` project, a log that it does not use is one of those.
     """
-    logged = logs.logged_tables(_steps(build), bindings.environment)
+    logged = logs.logged_tables(_steps(build), bindings.log_owner)
     used = tuple(table.name for tables in logged.values() for table in tables)
     found: dict[str, LogStatus] = {}
     problems: list[Problem] = []
@@ -64,9 +64,9 @@ def watch(
     return list(found.values()), warnings
 
 
-def _existing_steps(ref: str | None, **selection: Unpack[Selection]) -> list[Step]:
+def _existing_steps(ref: str | None, env: str, **selection: Unpack[Selection]) -> list[Step]:
     try:
-        return _steps(compiled(ref, **selection)[1])
+        return _steps(in_environment(*compiled(ref, **selection), env)[0])
     except DponeError as error:
         if error.code != "DPONE_PIPELINE_NOT_FOUND":
             raise

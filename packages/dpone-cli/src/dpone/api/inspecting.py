@@ -7,7 +7,7 @@ from typing import Unpack
 
 from dpone.api import changes
 from dpone.api.checking import CheckReport, check
-from dpone.api.running import OnEvent, Selection, labelled, prepare, run_build
+from dpone.api.running import OnEvent, Selection, in_environment, labelled, prepare, run_build
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError, Problem, failure
 from dpone.contracts.plan import Step, Table
@@ -17,7 +17,6 @@ from dpone.contracts.run import (
     RunReport,
     StepFinished,
 )
-from dpone.gitops.bindings import load_bindings
 from dpone.gitops.build import Build
 from dpone.manifest.project import find_project
 from dpone.manifest.reading.problems import placed
@@ -40,10 +39,10 @@ def check_live(
     report = check(ref, **selection)
     if not report.pipelines or any(e.path == f"environments/{env}.yaml" for e in report.errors):
         return report
-    bindings = load_bindings(find_project(selection.get("cwd") or Path.cwd()), env)
+    project = find_project(selection.get("cwd") or Path.cwd())
+    build, bindings = in_environment(project, Build(report.pipelines), env)
     found: dict[str, Problem] = {}
     loaded: set[Table] = set()
-    build = Build(report.pipelines)
     with _inspecting(build, bindings) as worker:
         for pipeline, step in build.selected_steps:
             [data] = (p.data for p in pipeline.compilation.compiled if p.step.name == step.name)

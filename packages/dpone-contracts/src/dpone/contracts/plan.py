@@ -200,7 +200,9 @@ class QuerySource(_Source):
     def rewritten(self, sql: NewSql, table: NewTable = lambda _, same: same) -> Self:
         ref = self.connection
         predicate = self.predicate and sql(ref, self.predicate)
-        return self.model_copy(update={"sql": sql(ref, self.sql), "predicate": predicate})
+        reads = tuple(table(ref, each) for each in self.reads)
+        changes = {"sql": sql(ref, self.sql), "predicate": predicate, "reads": reads}
+        return self.model_copy(update=changes)
 
 
 class FileSource(FileOptions, _Source):

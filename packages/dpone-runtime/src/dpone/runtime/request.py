@@ -66,6 +66,7 @@ class Request:
     open_reader: Callable[[], AbstractContextManager[Reader]]
     reporter: Reporter
     columns: ColumnMap
+    database_prefix: str = ""
 
     @property
     def writer_name(self) -> str:

@@ -21,6 +21,7 @@ from dpone.contracts.pack import parse_pack
 from dpone.contracts.plan import Plan, Step
 from dpone.contracts.result import RESULT_VARIABLE, Result, problem_text
 from dpone.contracts.run import Event, Interval, RunOptions, StepFinished
+from dpone.runtime.connections.prefix import prefixed
 from dpone.runtime.interrupts import exit_if_stuck
 from dpone.runtime.run import run_hook, run_plan
 from dpone.runtime.startup import trim_imports
@@ -89,6 +90,7 @@ def _run(arguments: argparse.Namespace) -> Result:
         if arguments.bindings
         else Bindings(file_root=str(Path.cwd()))
     )
+    plan = prefixed(plan, bindings)
     trim_imports([plan], bindings)
     options = RunOptions(
         steps=arguments.step,

@@ -55,12 +55,13 @@ class Worker:
             options,
             selected=options.interval if bound.source != step.source else None,
             origin=registry.origin(step.source, self.sessions.bindings),
-            environment=self.sessions.bindings.environment,
+            environment=self.sessions.bindings.log_owner,
             client=client,
             catalogue=catalogue,
             open_reader=lambda: (open_reader or self.sessions.reader)(bound.source),
             reporter=reporter,
             columns=columns,
+            database_prefix=prefix.text if (prefix := self.sessions.bindings.prefix) else "",
         )
 
     def audit(self, target: Target, load: audit.Audited) -> None:

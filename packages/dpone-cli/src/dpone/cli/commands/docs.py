@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from dpone.api.running import compiled
+from dpone.api.running import compiled, in_environment
 from dpone.cli import options
 from dpone.cli.outcome import Outcome, usage_error
 from dpone.cli.site.loads import Loads, read_loads
 from dpone.cli.site.page import GENERATOR, render
 from dpone.cli.text import count
-from dpone.gitops.bindings import load_bindings
 from dpone.gitops.files import write_file
 
 
@@ -34,8 +33,9 @@ def command(
     if path.exists() and GENERATOR.encode() not in path.read_bytes():
         message = f"Nothing was written, because this would overwrite {path}."
         raise usage_error(message, "Name another folder with --output.", "DPONE_SCAFFOLD_CONFLICT")
+    build, bindings = (build, None) if offline else in_environment(project, build, env)
     steps = [(pipeline.id, step) for pipeline, step in build.selected_steps]
-    loads = Loads() if offline else read_loads(steps, load_bindings(project, env))
+    loads = read_loads(steps, bindings) if bindings else Loads()
     page = render(project.root.name, None if offline else env, build, loads)
     write_file(path, page.encode(errors="replace"))
     return Outcome(

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from dpone.api.running import compiled
+from dpone.api.running import compiled, in_environment
 from dpone.cli import options
 from dpone.cli.outcome import Outcome
 from dpone.cli.text import Line, Span, indent, table
@@ -18,7 +18,6 @@ from dpone.contracts.plan import (
     Step,
 )
 from dpone.contracts.run import RunOptions
-from dpone.gitops.bindings import load_bindings
 from dpone.runtime import look
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.sources import interval
@@ -31,8 +30,8 @@ from dpone.runtime.strategies import choose_strategy
 @options.env
 def command(ref: str | None, env: str, **selection: Any) -> Outcome:
     """Show the steps that a run of REF would take. Connects to nothing."""
-    project, build = compiled(ref, **selection)
-    preferred = load_bindings(project, env).implementations
+    build, bindings = in_environment(*compiled(ref, **selection), env)
+    preferred = bindings.implementations
     plans = []
     for pipeline in build.pipelines:
         steps = tuple(step.implemented(preferred) for step in pipeline.selected_steps)

@@ -14,6 +14,7 @@ from dpone.contracts.connectors import CLICKHOUSE
 from dpone.contracts.plan import ConnectionRef
 from dpone.gitops.bindings import load_bindings
 from dpone.manifest.project import find_project
+from dpone.runtime.connections.prefix import prefixed_sql
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.query import QueryResult, run_query
 
@@ -34,7 +35,7 @@ def command(sql: str, connection: str | None, env: str, limit: int) -> Outcome:
     name = connection or _only_clickhouse(bindings)
     in_airflow = f"AIRFLOW_CONN_{name.upper()}" in os.environ
     ref = ConnectionRef(name=name, type="clickhouse", airflow=in_airflow)
-    result = run_query(resolve(ref, bindings), sql, limit)
+    result = run_query(resolve(ref, bindings), prefixed_sql(sql, ref, bindings), limit)
     shown = count(len(result.rows), "row")
     footer = f"The first {shown}. Raise --limit for more." if result.truncated else shown
     return Outcome(

@@ -50,7 +50,7 @@ def set_up(steps: Iterable[Step], bindings: Bindings, *, apply: bool) -> list[Co
         )
 
     scripts = []
-    for ref, tables in logged_tables(steps, bindings.environment, key_of).items():
+    for ref, tables in logged_tables(steps, bindings.log_owner, key_of).items():
         database = registry.database(ref, bindings)
         script = _module(database).log_setup(tables, database.endpoint)
         scripts.append(_run(database, script, apply=apply))
@@ -62,15 +62,15 @@ def drop(
 ) -> list[ConnectionScript]:
     """Leaves only what the steps to `keep` need, on the connections of `steps` and all listed."""
     # Two connections may name one database, so each keeps the tables of all.
-    kept = [t for tables in logged_tables(keep, bindings.environment).values() for t in tables]
+    kept = [t for tables in logged_tables(keep, bindings.log_owner).values() for t in tables]
     scripts = []
     for ref in connections(steps, bindings):
         try:
-            database, names = registry.database(ref, bindings), log_names(bindings.environment)
+            database, names = registry.database(ref, bindings), log_names(bindings.log_owner)
             script = _module(database).log_drop(names, kept, database.endpoint)
             scripts.append(_run(database, script, apply=apply))
         except DponeError as error:
-            if ref in logged_tables(steps, bindings.environment):
+            if ref in logged_tables(steps, bindings.log_owner):
                 scripts.append(ConnectionScript(connection=ref.name, errors=error.problems))
             else:  # Most likely it never had a log.
                 warnings = (p.model_copy(update={"severity": "warning"}) for p in error.problems)
@@ -88,7 +88,7 @@ def connections(steps: Iterable[Step], bindings: Bindings) -> list[ConnectionRef
 
 def status(ref: ConnectionRef, bindings: Bindings) -> Sequence[LogStatus]:
     database = registry.database(ref, bindings)
-    return _module(database).log_status(log_names(bindings.environment), database.endpoint)
+    return _module(database).log_status(log_names(bindings.log_owner), database.endpoint)
 
 
 def _module(database: registry.Database) -> LogModule:

@@ -12,6 +12,7 @@ from dpone.contracts.connectors import PLUGIN, connector
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import ConnectionRef, FileSource, PythonSource, Source, Step
 from dpone.runtime.connections.endpoint import Endpoint
+from dpone.runtime.connections.prefix import require_confined
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.sources.changes import Source as ChangeSource
 from dpone.runtime.sources.log import LogReader
@@ -108,9 +109,10 @@ def database(ref: ConnectionRef, bindings: Bindings) -> Database:
 
 
 def require_hooks(step: Step, bindings: Bindings) -> None:
-    """Refuses a hook that its connector cannot run, before the load changes anything."""
-    for ref in dict.fromkeys(hook.connection for hook in (*step.pre_hooks, *step.post_hooks)):
-        database(ref, bindings).require("execute")
+    """Refuses a hook that cannot or may not run here, before the load changes anything."""
+    for hook in (*step.pre_hooks, *step.post_hooks):
+        require_confined(hook, step, bindings)
+        database(hook.connection, bindings).require("execute")
 
 
 def open_source(source: Source, bindings: Bindings) -> AbstractContextManager[Reader]:

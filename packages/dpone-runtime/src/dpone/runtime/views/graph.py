@@ -188,6 +188,12 @@ def _describe(
     rollups = {}
     for table, own in feeds.items():
         schema, writes = schemas[table.schema_name], f"The view {own[0].view.name} writes into"
+        if not table.schema_name.startswith(request.database_prefix):
+            raise refusal(
+                f"{writes} {table}, which is outside this environment's database_prefix.",
+                f"Drop it with `DROP VIEW {sql.table(own[0].view.name)}`, or make it write into a"
+                f" database that starts with {request.database_prefix}.",
+            )
         if not (info := infos[table.schema_name].get(table.name)):
             raise refusal(
                 f"{writes} {table}, which is missing, or hidden from dpone's user.",
