@@ -1,11 +1,13 @@
 """The manual's links lead somewhere, its commands parse, and its examples compile and run."""
 
+import gzip
 import hashlib
 import hmac
 import json
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import click
@@ -16,6 +18,7 @@ from dpone.cli.main import dpone as top
 from dpone.cli.main import invoke
 from dpone.gitops.bindings import load_bindings
 from dpone.manifest.project import find_project
+from testbed import bucket as moto
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -154,20 +157,36 @@ def test_whole_examples_pass_check(reading):
         if heading in ("dpone.flow.v1", "dpone.batch.v1") and "sql_file" not in text:
             reader.write(path := f"pipelines/{value['metadata']['id']}/pipeline.yaml", text)
             reader.dpone("check", value["metadata"]["id"])
-            if "delete_missing" in text:  # A mirror shares its target with no other example.
-                Path(path).unlink()
+            Path(path).unlink()  # Another page may load the same table.
         elif heading == "dpone.environment.v1":
             reader.write(f"environments/{env}.yaml", text)
             assert load_bindings(find_project(Path.cwd()), env).environment == env
 
 
+def without_times(report):
+    return re.sub(r"[\d.]+s\b", "", report).split()
+
+
+@pytest.mark.slow
 def test_readme(reading, shop):
     reader = reading("README.md", None)
+    shop.execute(
+        "INSERT INTO orders SELECT n, 7, 1, repeat('x', 600) FROM generate_series(4, 10000) n;"
+        "ANALYZE orders"  # A table under 4 MB would be read whole.
+    )
+    reader.follow(reader.block("dpone init project"))
+    shop.execute(
+        "INSERT INTO orders (id) VALUES (0), (-1), (-2);"
+        "UPDATE orders SET total = 5 WHERE id < 3 AND id > 0; DELETE FROM orders WHERE id = 3"
+    )
+    command, _, shown = reader.block("deleted").partition("\n")
+    printed = reader.follow(command).partition("\n\n")[0]
+    assert without_times(printed) == without_times(shown), printed
+
+
+def test_first_dag(reading):
+    reader = reading("first-dag", None)
     assert "1 test passed." in reader.follow(reader.block("dpone init project"))
-    assert reader.block("dpone init project") in blocks("docs/first-dag.md")
-    reader.write("pipelines/orders/pipeline.yaml", reader.block("dpone.flow.v1"))
-    reader.dpone("run", "orders")
-    assert reader.rows("SELECT sum(total) FROM analytics.orders") == [["600.00"]]
 
 
 def test_authoring(reading, shop):
@@ -183,6 +202,7 @@ def test_authoring(reading, shop):
         'CREATE SCHEMA dbo; CREATE TABLE dbo."Regions" AS SELECT 1 AS "Id";'
         'CREATE TABLE dbo."Orders" AS SELECT 2 AS "Id", now() AS "ModifiedAt"'
     )
+    assert "Applied." in reader.follow(reader.block("dpone migrate"))
     reader.dpone("run")
     assert reader.rows("SELECT r.Id, o.Id FROM raw_dbo.regions r, raw_dbo.orders o") == [["1", "2"]]
     assert [len(row) for row in reader.rows("SELECT * FROM analytics.orders")] == [4, 4, 4]
@@ -190,7 +210,7 @@ def test_authoring(reading, shop):
 
 @pytest.mark.slow
 def test_the_pages_that_start_from_the_demo(reading, monkeypatch):
-    reader = reading("sql-transforms", "dpone demo")
+    reader = reading("marts", "dpone demo")
     monkeypatch.chdir("dpone-demo")
     reader.save(reader.block("-- sql/"))
     reader.save(reader.block("# pipelines/"))
@@ -205,21 +225,21 @@ def test_the_pages_that_start_from_the_demo(reading, monkeypatch):
     reader.load(json.dumps({"source": source | {"options": {"query": query, **hooks}}}))
     assert reader.rows("SELECT * FROM main.t ORDER BY 1") == [["9998", "0"], ["9999", "0"]]
 
-    reader = reading("testing", None)
+    reader = reading("ci", None)
     reader.write("tests/revenue_by_country.test.yaml", reader.block("pipeline: revenue_by_country"))
     expected = Path("tests/fixtures/revenue_by_country.csv")
     expected.write_text(expected.read_text().replace("5.05", "5.5"))
     assert reader.dpone("test", status=1).startswith(reader.block("FAIL"))
 
-    reader = reading("lineage-site", None)
+    reader = reading("operations", None)
     reader.write("environments/prod.yaml", Path("environments/dev.yaml").read_text())
     reader.follow(reader.block("dpone docs"))
     assert "marts.best_customers" in Path("public/index.html").read_text()
 
 
 @pytest.mark.slow
-def test_columns(reading, monkeypatch):
-    reader = reading("columns")
+def test_masking(reading, monkeypatch):
+    reader = reading("masking")
     reader.write("customers.csv", reader.block("CustomerID,"))
     reader.save(reader.block("# pipelines/"))
     reader.dpone("run", "customers", status=3)
@@ -267,7 +287,7 @@ def test_history(reading):
 
 @pytest.mark.slow
 def test_a_macro_in_a_model_that_reads_its_own_target(reading):
-    reader = reading("sql-transforms")
+    reader = reading("marts")
     with Path("dpone.yaml").open("a") as project:
         project.write(reader.block("sql: {macros"))
     reader.save(reader.block("-- macros/"))
@@ -290,15 +310,11 @@ def test_a_macro_in_a_model_that_reads_its_own_target(reading):
 def test_strategies(reading):
     reader = reading("strategies")
     source = "source: {type: file, path: a.csv, options: {incremental_column: at}}"
-    merge = "sink: {strategy: {mode: incremental_merge, unique_key: customer_id}}"
     reader.write("a.csv", "customer_id,status,at\n1,paid,2025-01-01\n")
-    report = reader.load(source, merge, reader.block("gates:"))
+    report = reader.load(source, reader.block("gates:"))
     assert [gate["passed"] for gate in report["gates"]] == [True, True, False]
     reader.write("a.csv", "customer_id,status,at\n1,lost,2025-01-02\n")
-    assert (
-        "lost"
-        in reader.load(source, merge, reader.block("gates:"), status=1)["errors"][0]["message"]
-    )
+    assert "lost" in reader.load(source, reader.block("gates:"), status=1)["errors"][0]["message"]
 
 
 def test_tables(reading):
@@ -314,20 +330,55 @@ def test_tables(reading):
     assert reader.rows("SELECT uniqMerge(buyers) FROM main.buyers") == [["10"]]
 
 
-def test_source_files(reading):
-    reader = reading("source-files")
+def test_files(reading, monkeypatch):
+    reader = reading("files")
     reader.write("data/orders_1.csv", "amount;day\n1.234,5;01/02/2024\n")
     reader.load(reader.block("date_format"))
     assert reader.rows("SELECT amount, day FROM main.t") == [["1234.500000", "2024-02-01"]]
 
+    for name, value in {**moto.ENVIRONMENT, "LAKE_SECRET": moto.SECRET}.items():
+        monkeypatch.setenv(name, value)
+    with moto.bucket() as bucket:
+        lake = yaml.safe_load(reader.block("type: s3"))["connections"]["lake"]
+        lake |= {"bucket": bucket.name, "endpoint": bucket.endpoint, "region": moto.REGION}
+        lake |= {"username": moto.KEY, "password": {"env": "LAKE_SECRET"}}
+        with Path("environments/dev.yaml").open("a") as environment:
+            environment.write(f"  lake: {json.dumps(lake)}\n")
+        bucket.put("prod/events/day=2025-01-05/a.csv.gz", gzip.compress(b"id,page\n1,home\n"))
+        reader.save(reader.block("# pipelines/"))
+        reader.follow(reader.block("dpone run"))
+    assert reader.rows("SELECT id, day FROM raw.events") == [["1", "2025-01-05"]]
 
-def test_source_postgres(reading, shop):
-    reader = reading("source-postgres")
-    assert reader.load(reader.block("type: postgres"))["watermark"].startswith("2025-01-01")
+
+def test_backfill_then_rename_and_retire(reading, shop):
+    reader = reading("backfill")
+    shop.execute("ALTER TABLE orders RENAME updated_at TO ordered_at")
+    shop.execute("UPDATE orders SET ordered_at = '2025-02-15' WHERE id = 3")
+    reader.save(pipeline := reader.block("# pipelines/"))
+    reader.follow(reader.block("--full-refresh"))
+    shop.execute("UPDATE orders SET total = 1")
+    reader.follow(reader.block("--interval-start"))
+    assert reader.rows("SELECT sum(total) FROM shop.orders") == [["302.00"]]
+
+    reader = reading("rename-and-retire", None)
+    # The page's RENAME runs as a hook, since `dpone query` only reads.
+    hook = {"id": "rename", "sql": reader.block("RENAME TABLE")}
+    reader.load(
+        reading("source-postgres", None).block("type: postgres").replace("updated_", "ordered_"),
+        json.dumps({"sink": {"options": {"hooks": {"post_hook": [hook]}}}}),
+    )
+    renamed = pipeline.replace("shop, name: orders", "shop, name: sales")
+    reader.write("pipelines/sales/pipeline.yaml", renamed.replace("id: orders", "id: sales"))
+    listing, _, after = reader.block("manifest list").partition("rm -r")
+    reader.follow(listing)
+    shutil.rmtree("pipelines/orders")
+    reader.follow(after)
+    [step] = json.loads(reader.dpone("status", "--format=json"))["steps"]
+    assert (step["target"], step["status"]) == ("shop.sales", "loaded")
 
 
-def test_testing(reading, shop):
-    reader = reading("testing")
+def test_ci(reading, shop):
+    reader = reading("ci")
     recipe = "--recipe postgres-to-clickhouse-incremental --param source_table=orders"
     reader.follow(f"dpone init pipeline orders_daily {recipe}")
     reader.write("tests/orders_daily.test.yaml", reader.block("newer_row_wins"))
@@ -337,6 +388,12 @@ def test_testing(reading, shop):
     )
     for name, rows in {"before": old + other, "orders": new, "after": new + other}.items():
         reader.write(f"tests/fixtures/{name}.jsonl", rows)
+    reader.follow(reader.block("dpone check"))
+    [release] = Path(".dpone/releases").glob("*/airflow-index.json")
+    changed = Path("pipelines/orders_daily/pipeline.yaml")
+    changed.write_text(changed.read_text().replace("0 3 * * *", "0 4 * * *"))
+    *words, _ = commands(reader.block("state:modified"))[0]
+    assert "1 test passed." in reader.dpone(*words, str(release.parent))
     exec(reader.block("import api"), names := {})
     assert names["report"].steps[0].rows_written == 3
 
@@ -378,30 +435,25 @@ def test_python_pipelines_and_their_contract(reading):
 
 
 @pytest.mark.slow
-def test_whole_schemas_and_operations(reading, shop):
-    reader = reading("whole-schemas")
-    first, again = (
-        text.replace("mssql_dev:dbo", "postgres_dev:public")
-        for text in (reader.block("--live"), reader.block("--update"))
-    )
-    reader.follow(first)
-    reader.follow(reader.block("--full-refresh"))
+def test_mirroring_a_schema_then_recovering_and_verifying(reading, shop):
+    reader = reading("mirrors")
+    reader.follow(scaffolding := reader.block("--from"))
     shop.execute("CREATE TABLE prices AS SELECT 'infinity'::date AS valid_to")
-    reader.follow(again)
+    reader.dpone(*commands(scaffolding)[0], "--update")
+    reader = reading("recover", None)
     assert invoke(["run", "--select", "process:prices"]) == 1
     assert reader.block("entry with:") in reader.capsys.readouterr().err
+    assert reader.follow(reader.block("dpone dlq")).startswith("No rows are in the dead-letter")
 
     reader = reading("operations", None)
     shop.execute("UPDATE orders SET total = 1, updated_at = now() WHERE id = 2")
     command, _, shown = reader.block("$ dpone verify").partition("\n")
     assert reader.follow(command, status=1) == shown
-    assert reader.follow(reader.block("dpone dlq")).startswith("No rows are in the dead-letter")
 
 
 def test_recipes(reading):
     reader = reading("recipes")
     reader.follow(reader.block("dpone recipe list"))
-    assert "Applied." in reader.follow(reader.block("dpone migrate"))
     recipe = reader.block("dpone.recipe.v1")
     reader.write("platform/crm-table.yaml", recipe)
     pin = reader.block("sha256").replace(
