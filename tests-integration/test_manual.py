@@ -148,7 +148,8 @@ def shop(reading, pg, tmp_path, monkeypatch):
     return pg
 
 
-def test_whole_examples_pass_check(reading):
+def test_whole_examples_pass_check(reading, monkeypatch):
+    monkeypatch.setenv("DPONE_PREFIX", "pr42_")
     reader = reading("README.md")
     for page, text in [(each, block) for each in PAGES for block in blocks(each, "yaml")]:
         value, env = yaml.safe_load(text), Path(page).stem
@@ -372,12 +373,14 @@ def test_backfill_then_rename_and_retire(reading, shop):
     listing, _, after = reader.block("manifest list").partition("rm -r")
     reader.follow(listing)
     shutil.rmtree("pipelines/orders")
+    shutil.copy("environments/dev.yaml", "environments/prod.yaml")
     reader.follow(after)
     [step] = json.loads(reader.dpone("status", "--format=json"))["steps"]
     assert (step["target"], step["status"]) == ("shop.sales", "loaded")
 
 
-def test_ci(reading, shop):
+@pytest.mark.slow
+def test_ci(reading, shop, monkeypatch):
     reader = reading("ci")
     recipe = "--recipe postgres-to-clickhouse-incremental --param source_table=orders"
     reader.follow(f"dpone init pipeline orders_daily {recipe}")
@@ -396,6 +399,12 @@ def test_ci(reading, shop):
     assert "1 test passed." in reader.dpone(*words, str(release.parent))
     exec(reader.block("import api"), names := {})
     assert names["report"].steps[0].rows_written == 3
+
+    reader.save(reader.block("database_prefix"))
+    monkeypatch.setenv("DPONE_PREFIX", "pr42_")
+    monkeypatch.setenv("DPONE_CONN_CLICKHOUSE_DEV", os.environ["DPONE_CONN_WAREHOUSE"])
+    reader.follow(reader.block("--env pr"))
+    assert reader.rows("SELECT count() FROM pr42_analytics.orders_daily") == [["3"]]
 
 
 @pytest.mark.slow
