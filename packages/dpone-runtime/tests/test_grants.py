@@ -8,7 +8,7 @@ import pytest
 from testbed.clickhouse import User, listener
 from testbed.fixtures_loads import append, file, merge, numbers, step, warehouse_at
 
-MANUAL = Path(__file__).parents[3] / "docs/guarantees.md"
+MANUAL = Path(__file__).parents[3] / "docs/clickhouse-servers.md"
 
 
 @pytest.fixture(scope="module")

@@ -57,17 +57,35 @@ Escape = Annotated[
 
 class FileKeys(Block):
     format: Format | None = key("The files' format; by default taken from their names.", None)
-    delimiter: Delimiter | None = key("The character between fields.", None)
+    delimiter: Delimiter | None = key(
+        "The character between fields. By default, a `sep=` line's, or the one of comma, semicolon,"
+        " tab and bar that fits.",
+        None,
+    )
     quote: Quote | None = key('The character around a cell, by default ", or none.', None)
     escape: Escape | None = key("The character before a quote or delimiter that is data.", None)
-    encoding: Annotated[Name, checked(_encoding)] | None = key("The files' text encoding.", None)
-    skip_rows: Count | None = key("The number of lines above the header or the first row.", None)
-    names: Names | None = key("The columns of files that have no header.", None, min_length=1)
+    encoding: Annotated[Name, checked(_encoding)] | None = key(
+        "The files' text encoding, such as cp1252; by default UTF-8.", None
+    )
+    skip_rows: Count | None = key(
+        "The number of lines above the header or the first row. Even 0 turns off the checks for a"
+        " misplaced header.",
+        None,
+    )
+    names: Names | None = key(
+        "The columns of files that have no header. With skip_rows: 1, they replace one.",
+        None,
+        min_length=1,
+    )
     sheet: Name | None = key("The sheet to read, if a workbook has several.", None)
     member: Name | None = key("The name or pattern of the files to read in a zip archive.", None)
-    decimal: Literal[".", ","] | None = key("The decimal separator.", None)
-    date_format: Annotated[Name, checked(_date_format)] | None = key(
-        "How dates are written, as a strftime pattern.", None
+    decimal: Literal[".", ","] | None = key(
+        "The decimal separator. With it, thousands may be separated, and (1.50) is negative.", None
     )
-    null_values: Texts | None = key("The texts that stand for NULL.", None)
+    date_format: Annotated[Name, checked(_date_format)] | None = key(
+        "How dates are written, with %d %m %b %B %Y %y %H %I %p %M %S %f %z. Months are in English,"
+        " and %y covers 1969 to 2068.",
+        None,
+    )
+    null_values: Texts | None = key("The texts that stand for NULL, quoted or not.", None)
     file_column: Name | None = key("A column to add, with the path of each row's file.", None)
