@@ -4,7 +4,8 @@ import pytest
 
 from dpone.runtime.clickhouse.schema import open_schema
 from dpone.runtime.clickhouse.tables import describe_tables
-from dpone.runtime.views.census import has_lost_rows, take_census
+from dpone.runtime.views.census import missing_until, take_census
+from dpone.runtime.views.definition import NEVER
 
 # Each rule, and how many of the two rows it is sure to keep for now.
 RULES = {
@@ -27,6 +28,6 @@ def test_every_kind_of_ttl_is_counted(dw):
         schema = open_schema(dw.client, "dw", create=False)
         [info] = describe_tables(schema, [f"t{n}"]).values()
         census = take_census(schema, info, dw.value("SELECT toInt64(now())"))
-        assert (sum(census.rows.values()), has_lost_rows(schema, info, census)) == (lasting, False)
+        assert (sum(census.rows.values()), missing_until(schema, info, census)) == (lasting, 0)
         dw.execute(f"TRUNCATE TABLE dw.t{n}")
-        assert has_lost_rows(schema, info, census)
+        assert missing_until(schema, info, census) == NEVER

@@ -102,9 +102,35 @@ def test_sql_that_cannot_start_from_an_empty_target_fails(dw):
 
 
 @embedded
+def test_so_does_one_such_branch_of_a_union(dw):
+    fill_source(dw)
+    marks = "(SELECT id, max(at) AS m FROM dw.t GROUP BY id)"
+    stuck, plain = "SELECT s.* FROM dw.s s JOIN {} w ON w.id = s.id", "SELECT 7 AS id, now() AS at"
+    new = "SELECT * FROM dw.s WHERE id NOT IN (SELECT id FROM dw.t)"
+    for text in (
+        f"{plain} UNION ALL\n{stuck.format(marks)}",
+        f"WITH k AS {marks}\n{stuck.format('k')} UNION ALL {new}",
+        f"WITH a AS ({stuck.format(marks)}) SELECT * FROM ({plain} UNION ALL\n(SELECT * FROM a))",
+        f"WITH (SELECT max(id) FROM dw.t) AS n {plain}\nUNION ALL SELECT * FROM dw.s WHERE id=n+1",
+        f"{plain} UNION ALL\nSELECT s.* FROM dw.t, dw.s s WHERE t.id = s.id",
+    ):
+        assert "line 2" in dw.refuse(merge(query(text)), "DPONE_OWN_TARGET_PARTIAL").message, text
+    mended = stuck.format("k").replace("JOIN", "LEFT JOIN") + " WHERE s.at > m OR m IS NULL"
+    for text in (
+        f"WITH k AS {marks} SELECT * FROM ({plain} UNION ALL {mended}) SETTINGS join_use_nulls = 1",
+        f"{stuck.format('dw.t')} UNION ALL {new}",
+        "SELECT * FROM dw.s UNION ALL SELECT * FROM dw.t WHERE id NOT IN (SELECT id FROM dw.s)",
+    ):
+        dw.execute("DROP TABLE IF EXISTS dw.t")
+        dw.load(merge(query(text)))
+        assert {"-1", "0"} <= {*dw.rows("id")}, text
+
+
+@embedded
 def test_rows_that_the_sql_skips_are_not_taken_for_deleted(dw):
     fill_source(dw)
-    for text in ("id >= (SELECT max(id) FROM dw.t)", "id NOT IN (SELECT id FROM dw.t)"):
+    unseen = "id NOT IN (SELECT id FROM dw.t)"
+    for text in ("id >= (SELECT max(id) FROM dw.t)", unseen, f"{unseen} UNION ALL SELECT 7, now()"):
         source = query(f"SELECT * FROM dw.s WHERE {text}")
         dw.load(merge(source))
         dw.refuse(merge(source, delete_missing=True), "DPONE_OWN_TARGET_PARTIAL")

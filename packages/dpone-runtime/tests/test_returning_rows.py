@@ -3,6 +3,7 @@
 import pytest
 
 from dpone.contracts.design import Design
+from dpone.runtime.views import history
 from testbed.fixtures_loads import append, file, merge, query, step
 
 pytestmark = pytest.mark.parametrize("dw", ["http"], indirect=True)
@@ -43,6 +44,69 @@ def test_a_part_is_dropped_from_a_table_whose_rows_vanish_by_themselves(dw, engi
     dw.execute(f"ALTER TABLE dw.t DROP PART '{dw.value('SELECT _part FROM dw.t WHERE id = 2')}'")
     dw.load(load)
     assert total(dw) == 30
+
+
+@pytest.mark.parametrize(
+    ("engine", "ttl", "merged"),
+    [("MergeTree", "", True), ("MergeTree", TTL.format(20), False), ("ReplacingMergeTree", "", 0)],
+)
+def test_inserts_by_others_do_not_hide_a_dropped_part(dw, engine, ttl, merged):
+    create(dw, engine, ttl)
+    add_rollup(dw)
+    dw.execute(f"INSERT INTO dw.t VALUES {A}")
+    dw.load(load := merge(source(A, B)))
+    dw.execute(
+        f"ALTER TABLE dw.t DROP PART '{dw.value('SELECT _part FROM dw.t WHERE id = 2')}'",
+        "INSERT INTO dw.t VALUES (3, '2024-01-03', 1)",
+        *["OPTIMIZE TABLE dw.t FINAL"] * merged,
+    )
+    dw.load(load)
+    assert total(dw) == 31
+
+
+def test_nor_does_one_that_gets_the_dropped_parts_number(dw):
+    create(dw)
+    dw.load(load := merge(source(A)))
+    add_rollup(dw, "POPULATE")
+    dw.execute(
+        "ALTER TABLE etl_state.dpone_journal UPDATE written_at = written_at - 9 WHERE 1"
+        " SETTINGS mutations_sync = 1",
+        "TRUNCATE TABLE dw.t",
+        "DETACH TABLE dw.t SYNC",
+        "ATTACH TABLE dw.t",
+        "INSERT INTO dw.t VALUES (3, '2024-01-03', 1)",
+    )
+    assert dw.value("SELECT _part FROM dw.t") == "all_1_1_0"
+    dw.load(load)
+    assert total(dw) == 11
+
+
+def test_an_insert_by_others_is_not_taken_for_a_loss(dw):
+    create(dw)
+    add_rollup(dw)
+    dw.load(append(source(A)))
+    dw.execute(
+        "SYSTEM STOP MERGES dw.t",
+        f"INSERT INTO dw.t VALUES {B}",
+        "INSERT INTO dw.daily VALUES ('2024-01-01', 100)",
+    )
+    dw.load(append(source((3, "2024-01-01", 1))))
+    assert total(dw) == 131
+
+
+def test_a_row_that_was_dropped_shortly_before_it_would_expire(dw, monkeypatch):
+    """The last census was taken so long ago that it cannot vouch for the row."""
+    now, take = dw.value("SELECT toInt64(now())"), history.take_census
+    monkeypatch.setattr(history, "take_census", lambda *args: take(*args[:2], now - 2**25 - 9))
+    soon = (2, dw.value("SELECT toString(today() - INTERVAL 20 YEAR + 9)"), 20)
+    create(dw, ttl=TTL.format(20))
+    add_rollup(dw)
+    dw.execute(f"INSERT INTO dw.t VALUES {A}")
+    dw.load(append(source(A, soon)))
+    dw.execute(f"ALTER TABLE dw.t DROP PART '{dw.value('SELECT _part FROM dw.t WHERE id = 2')}'")
+    dw.load(append(source(A, (3, "2024-01-01", 1))))
+    dw.load(append(source(A, soon)))
+    assert total(dw) == 31
 
 
 def test_rows_that_expire_are_not_taken_for_lost_ones(dw):

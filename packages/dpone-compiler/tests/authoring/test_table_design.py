@@ -31,6 +31,15 @@ def test_every_key_reaches_the_plan(work):
     )
 
 
+def test_a_misspelt_setting_gets_a_suggestion_and_blocks_nothing(work):
+    settings = {"index_granulartiy": 1, "min_age_to_force_merge_seconds": 1, "of_next_year": 1}
+    work.flow("orders", work.process(changes=options(settings=settings)))
+    assert work.step().target.design.settings == settings
+    [warning] = work.build().warnings
+    assert (warning.code, warning.severity) == ("DPONE_SETTING_UNKNOWN", "warning")
+    assert "Did you mean 'index_granularity'" in warning.fixes[0].description
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

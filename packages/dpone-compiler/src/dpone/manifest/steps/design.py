@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
 
 from dpone.contracts.design import AGGREGATING, ENGINES, Design, engine_fault, listed
+from dpone.contracts.errors import Exit
 from dpone.contracts.lexer import Token
 from dpone.manifest.grammar.process import Process
 from dpone.manifest.reading.problems import Invalid, choose
@@ -43,6 +46,15 @@ def design_of(scope: Scope, process: Process) -> Design:
         if not re.fullmatch(r"[a-z]\w*", name):
             message, fix = "This is not a setting's name.", "Use one such as index_granularity."
             scope.refuse((*_OPTIONS, "settings", name), message, fix, _CODE)
+        elif meant := _misspelt_setting(name):
+            # A newer server may have a setting that is not in the list, so this only warns.
+            scope.inputs.problems.add(
+                "DPONE_SETTING_UNKNOWN",
+                scope.mark((*_OPTIONS, "settings", name)),
+                "dpone knows no MergeTree setting of this name.",
+                f"Did you mean '{meant}'? If your server has this one, keep it.",
+                Exit.OK,
+            )
         whole = isinstance(value, int) or re.fullmatch(r"-?\d{1,19}", str(value))
         settings[name] = int(value) if whole else str(value)
     comment = (process.description or "").strip() or None
@@ -63,6 +75,11 @@ def columns_in_design(process: Process) -> Iterator[tuple[Keys, str]]:
                 yield (*_OPTIONS, *keys), first.name
     for item in listed(options.engine or "")[:1]:
         yield from (((*_OPTIONS, "engine"), t.name) for t in item if t.name and t.depth)
+
+
+def _misspelt_setting(name: str) -> str | None:
+    known = Path(__file__).with_name("table_settings.txt").read_text().split()
+    return None if name in known else next(iter(get_close_matches(name, known, 1, 0.85)), None)
 
 
 def _engine(text: str, process: Process) -> str:

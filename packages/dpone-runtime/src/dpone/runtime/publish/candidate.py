@@ -12,6 +12,7 @@ from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.extract import Extracted, empty_source, partial_source
 from dpone.runtime.extract.staging_table import stages_as_target
 from dpone.runtime.publish.redefine import copy_of, empty_successor, evolved, log_changes
+from dpone.runtime.publish.sums import require_sums_fit
 from dpone.runtime.publish.swap import CANDIDATE
 from dpone.runtime.strategies.strategy import Change, Rows, Strategy, all_rows
 from dpone.runtime.target.state import ExistingTable, TargetState
@@ -41,6 +42,7 @@ def build_candidate(
     if existing is None or replaces:
         name, rows = empty_successor(attempt, CANDIDATE, target), all_rows(attempt, staged)
         _fill(attempt, name, [rows], rows.count)
+        require_sums_fit(attempt, name, staged, target.info, copied=False)
         return Candidate(name, rows.count)
     # Rows compare only in the same columns and types, so a target that evolves does so first.
     if copy := evolved(attempt, target, existing, staged):
@@ -53,6 +55,7 @@ def build_candidate(
         return None
     deleted = removed.total() if change.deleted is None else change.deleted
     table = _changed(attempt, existing, change, removed)
+    require_sums_fit(attempt, table, staged, target.info, copied=bool(copy))
     return Candidate(table, change.written, deleted, change.updated)
 
 

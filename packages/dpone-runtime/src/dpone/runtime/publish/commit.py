@@ -48,8 +48,7 @@ def commit(
     writer = _with_evidence(writer, request, target, extracted, contents, repeatable=repeatable)
     writers = {} if extracted.plan.replaces else target.entry.writers
     authored = authored_after(extracted.attempt, target, contents.definition)
-    if views != Views():
-        views = views.model_copy(update={"left": TableVersion.of(contents)})
+    views = views.model_copy(update={"left": TableVersion.of(contents)})
     facts = {
         "rows": rows,
         "last_delete": contents.last_delete,

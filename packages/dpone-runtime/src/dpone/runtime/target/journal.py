@@ -99,6 +99,10 @@ class Census(Model):
     at: int
     ends: str = Field(description="The SQL for the time at which a row expires, if any does.")
     rows: dict[str, int]
+    latest: dict[str, int] = Field(default={}, description="When the last of each group expires.")
+    missing_until: int = Field(
+        default=0, description="Rows that expire by then may have been dropped before their time."
+    )
 
 
 class Views(Model):

@@ -13,8 +13,8 @@ from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.target.contents import Contents
 from dpone.runtime.target.journal import Census, Derived, had_earlier_table
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import has_lost_rows, take_census
-from dpone.runtime.views.definition import end_of_life
+from dpone.runtime.views.census import earlier_rows, missing_until, take_census
+from dpone.runtime.views.definition import NEVER, end_of_life
 from dpone.runtime.views.graph import Graph, Rollup
 
 
@@ -28,19 +28,34 @@ class History:
     graph: Graph
     new: TableInfo
 
-    @cached_property
+    @property
     def lost_rows(self) -> bool:
-        """Whether rows have left the target since its last load, and no TTL accounts for it."""
+        """Whether rows may have left the target since its last load, and no TTL accounts for it."""
+        return self._missing_until >= NEVER
+
+    @cached_property
+    def _missing_until(self) -> int:
+        """The Unix time by which all the rows that may have left since would have expired."""
         attempt, table, entry = self.extracted.attempt, self.target.table, self.target.entry
         if not (table and entry.sequence):
-            return had_earlier_table(self.state, str(attempt.step.target.table))
+            return NEVER * had_earlier_table(self.state, str(attempt.step.target.table))
         if table.contents.last_delete > entry.last_delete:
-            return True
-        if table.rows >= entry.rows:
-            return False
-        if (census := entry.views.census) and census.ends == end_of_life(table.info):
-            return has_lost_rows(attempt.schema, table.info, census)
-        return table.info.keeps_every_row or not table.rows
+            return NEVER
+        schema, info, census = attempt.schema, table.info, entry.views.census
+        earlier = earlier_rows(schema, self.state, info, entry) if entry.rows else "0"
+        rows = schema.count(info.name, earlier) if earlier else table.rows
+        if rows == entry.rows:
+            return 0
+        if census and census.ends == end_of_life(info) and rows < entry.rows:
+            return missing_until(schema, info, census, earlier or "1")
+        return NEVER
+
+    @property
+    def _doubted_until(self) -> int:
+        """Rows that expire by then may be ones that the target lost before their time."""
+        census, now = self.target.entry.views.census, self.extracted.attempt.server.now
+        until = max(self._missing_until % NEVER, census.missing_until if census else 0)
+        return until if until > now else 0
 
     @cached_property
     def _ttl_changed(self) -> bool:
@@ -56,9 +71,10 @@ class History:
             return None
         known, untouched = entry.views.census, table and table.info is self.new
         same = table and untouched and table.rows == entry.rows
-        if same and known and known.ends == end_of_life(self.new):
+        if same and known and known.ends == end_of_life(self.new) and not self._missing_until:
             return known
-        return take_census(attempt.schema, self.new, attempt.server.now)
+        taken = take_census(attempt.schema, self.new, attempt.server.now)
+        return taken.model_copy(update={"missing_until": self._doubted_until})
 
     @property
     def first_rows(self) -> bool:
@@ -87,8 +103,17 @@ class History:
         known = str(rollup.table) in self.target.entry.views.ahead
         return known or self._ttl_changed or self.lost_rows
 
-    def all_new(self, added: str) -> bool:
-        """Whether none of these rows can be a lost one that is loaded again."""
+    def may_return(self, rollup: Rollup, added: str) -> bool:
+        """Whether any of these rows may be a lost one, which the rollup still counts."""
+        if self.ahead(rollup):
+            return not self._all_new(added)
+        if not ((ends := end_of_life(self.new)) and self._doubted_until):
+            return False
+        doubted = f"SELECT * FROM ({added}) WHERE {ends} <= {self._doubted_until}"
+        found = self.extracted.attempt.schema.value(f"SELECT count() FROM ({doubted})")
+        return bool(found) and not self._all_new(doubted)
+
+    def _all_new(self, added: str) -> bool:
         attempt, read = self.extracted.attempt, self.extracted.read
         if read.parts and read.parts.new:
             return True

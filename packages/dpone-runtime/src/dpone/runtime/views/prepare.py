@@ -108,8 +108,7 @@ class Preparation:
     def _may_count_twice(self, debt: Debt, added: str) -> bool:
         """Rows that the target lost may be coming back, and the rollup never lost them."""
         info, schema = self.rollup.info, self.scratch.schema
-        ahead = self.contents.stored_rows and self.history.ahead(self.rollup)
-        if not ahead or self.history.all_new(added):
+        if not (self.contents.stored_rows and self.history.may_return(self.rollup, added)):
             return False
         key = _digest(key_values(info.sorting_key))
         same_key = f"{key} IN (SELECT {key} FROM {schema.sql(debt.rows_in)})"

@@ -1,0 +1,41 @@
+"""A SummingMergeTree adds in a column's own type, so each total must fit that."""
+
+import pytest
+
+from dpone.contracts.design import Design
+from testbed.fixtures_loads import query, step
+
+pytestmark = pytest.mark.parametrize("dw", ["http-25.8"], indirect=True)
+
+SUMMING, OVERFLOW = Design(engine="SummingMergeTree"), "DPONE_SUM_OVERFLOW"
+
+
+def rows(count, value, part=1):
+    return query(f"SELECT {part} AS part, 'a' AS shop, {value} AS n FROM numbers({count})")
+
+
+def test_a_total_that_a_declared_type_cannot_hold_is_refused_and_the_remedy_works(dw):
+    def load(count, value, of):
+        keys = {"order_by": ("part", "shop"), "column_types": {"n": of}}
+        return step(rows(count, value), design=SUMMING, **keys)
+
+    dw.load(load(255, 1, "UInt8"))
+    for value, narrow, wide in [(-9, "Decimal(3, 1)", "Decimal(38, 1)"), (1, "UInt8", "Int64")]:
+        assert wide in dw.refuse(load(256, value, narrow), OVERFLOW).fixes[0].description
+    dw.load(load(256, 1, "Int64"))
+    assert dw.rows("sum(n)") == ["256"]
+
+
+def test_so_is_one_in_a_table_made_by_hand(dw):
+    dw.execute(
+        "CREATE TABLE dw.t (part UInt8, shop String, n Int8, odd UInt8 MATERIALIZED part % 2)"
+        " ENGINE = SummingMergeTree(n) PARTITION BY part ORDER BY (odd, shop)"
+    )
+    dw.load(step(rows(127, 1), "partition_replace", partition_by="part"))
+    dw.refuse(step(rows(128, 1), "partition_replace", partition_by="part"), OVERFLOW)
+
+
+def test_and_one_of_old_rows_that_a_new_engine_would_fold(dw):
+    keys = {"partition_by": "part", "order_by": ("shop",), "column_types": {"n": "UInt8"}}
+    dw.load(step(rows(256, 1), "partition_replace", **keys))
+    dw.refuse(step(rows(1, 1, part=2), "partition_replace", design=SUMMING, **keys), OVERFLOW)
