@@ -119,6 +119,7 @@ class Project:
             "shop",
             process("customers", table("customers")),
             process("orders", table("orders", hooks=hooks, **orders)),
+            verify={"cron": "0 5 * * 0"},
         )
 
     def shop_and_marts(self):
@@ -184,6 +185,7 @@ def tasks(airflow, dag):
 
 def summary(airflow, task):
     query = f"SELECT value FROM xcom WHERE task_id = '{task}' AND key = 'return_value'"
+    query += " AND dag_id <> 'shop.verify'"
     return json.loads(rows(airflow, query)[0][0])
 
 
@@ -196,6 +198,7 @@ def wait_for(airflow, condition):
     deadline = time.monotonic() + 400
     while not condition():
         failed = "SELECT * FROM task_instance WHERE state = 'failed' AND task_id <> 'missing'"
+        failed += " AND dag_id <> 'shop.verify'"
         assert time.monotonic() < deadline and not rows(airflow, failed), logs(airflow)[-20_000:]
         time.sleep(0.2)
 
@@ -210,6 +213,9 @@ def check_loads(site, airflow):
     assert partial["missing"] == ("failed", 1)
     assert (partial["dependent"][0], partial["unrelated"][0]) == ("upstream_failed", "success")
     assert partial["dpone_loaded"][0] == "upstream_failed"
+    verified = tasks(airflow, "shop.verify")
+    assert (verified["customers"][0], verified["orders"]) == ("success", ("failed", 1))
+    assert "raw.orders differs from its source" in logs(airflow)
     with closing(sqlite3.connect(airflow.database)) as database:
         stored = "\n".join(line for line in database.iterdump() if '"connection"' not in line[:30])
     everything = logs(airflow) + stored
@@ -274,13 +280,14 @@ def test_the_scheduler_of_airflow_3(site, tmp_path):
         lock.execute("SELECT pg_advisory_unlock(1)")
         wait_for(airflow, lambda: ended("mart") and ended("partial"))
 
-        unpause("daily", "orders")
+        unpause("daily", "orders", "shop.verify")
         wait_for(airflow, lambda: ended("daily").count(("backfill", "success")) == 2)
-        wait_for(airflow, lambda: ended("orders"))
+        wait_for(airflow, lambda: ended("orders") and ended("shop.verify"))
 
     assert ended("shop") == ended("orders") == [("manual", "success")]
     assert site.query("SELECT sum(revenue) = 25.25 FROM analytics.revenue") == [["1"]]
     assert ended("partial") == [("manual", "failed")]
+    assert ended("shop.verify") == [("scheduled", "failed")]
     assert ended("mart") == [("asset_triggered", "success")]
     assert summary(airflow, "orders")["release"] == first
     assert summary(airflow, "totals")["release"] == second != first
@@ -301,6 +308,11 @@ assert not bag.import_errors, bag.import_errors
 bag.sync_to_db()
 for name in sys.argv[1:]:
     bag.dags[name].test()
+"""
+RUN_VERIFY = """
+from airflow.models.dagbag import DagBag
+
+DagBag().dags["shop.verify"].test()
 """
 
 
@@ -334,7 +346,9 @@ def test_airflow_2(site):
     (airflow.dags / "by_hand.py").write_text(FROM_PACK.format(path=str(project.root / pack)))
     airflow.run("python", "-c", COMMANDS, ADD_CONNECTIONS)
     airflow.run("python", "-c", RUN_DAGS, "shop", "mart", "partial", "by_hand", "orders", "skips")
-    airflow.run("airflow", "dags", "backfill", "daily", "-s", "2025-01-01", "-e", "2025-01-02")
+    site.pg.execute("UPDATE orders SET amount = 0 WHERE id = 1")
+    backfill = "dags backfill daily -s 2025-01-01 -e 2025-01-02"
+    airflow.run("python", "-c", COMMANDS + RUN_VERIFY, backfill)
 
     assert site.query("SELECT * FROM marts.best") == [["Bo"]]
     assert site.query("SELECT sum(revenue) = 25.25 FROM analytics.revenue") == [["1"]]
@@ -351,16 +365,19 @@ def test_a_pod_runs_500_kb_of_sql_from_a_pipeline_of_200_tables(site, tmp_path, 
     project.write("pipelines/big/big.sql", f"SELECT length({words}) AS words")
     assert (project.root / "pipelines/big/big.sql").stat().st_size >= 500_000
     tables = [process(f"table_{number}", table("customers")) for number in range(200)]
-    project.pipeline("big", *tables, process("words", sql(mode="sql_file", sql_file="big.sql")))
+    tables.append(process("words", sql(mode="sql_file", sql_file="big.sql")))
+    project.pipeline("big", *tables, verify={"cron": "@weekly"})
     project.environment(launcher={"type": "kubernetes", "image": "runtime", "namespace": "etl"})
 
     with kubernetes_cluster(tmp_path / "pods", {"dpone-runtime": [RUNTIME]}) as cluster:
         airflow = site.airflow(version, AIRFLOW_CONN_KUBERNETES_DEFAULT=cluster.airflow_connection)
         project.run("airflow", "deploy", airflow.dags)
         cluster.log_fault = "cut"
-        output = airflow.run("python", "-c", COMMANDS, ADD_CONNECTIONS, "tasks test big words")
+        tests = ("tasks test big words", "tasks test big.verify words")
+        output = airflow.run("python", "-c", COMMANDS, ADD_CONNECTIONS, *tests)
 
     assert "big.words: loaded, 1 rows read" in output, output[-20_000:]
+    assert "big.words: verified, with 1 rows in the source" in output
     # With the log cut, only the termination message can say that the load passed.
     assert "result was cut short" in output and "DPONE_RUNTIME_STOPPED" not in output
     assert site.query("SELECT * FROM raw.words") == [["5000"]]

@@ -2,9 +2,10 @@
 
 import gc
 import logging
+import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import pendulum
@@ -18,7 +19,7 @@ from dpone.contracts.errors import DponeError, Problem, failure
 from dpone.contracts.release import dag_file
 from dpone_airflow_pack.artifacts import Deployed, PathText, calling_folder, find_store
 from dpone_airflow_pack.failures import airflow_errors
-from dpone_airflow_pack.run_options import FULL_REFRESH
+from dpone_airflow_pack.run_options import DROP_ARCHIVED, FULL_REFRESH
 from dpone_airflow_pack.tasks import add_tasks
 
 try:
@@ -133,6 +134,8 @@ def _dag(
         **arguments,
     )
     add_tasks(spec, dag, dag.task_group, deployed.store, deployed.deployment.bindings)
+    if spec.verifies:
+        return dag
     # Added last, or every task would take a deep copy of it.
     dag.params[FULL_REFRESH] = Param(
         [],
@@ -140,6 +143,12 @@ def _dag(
         title="Full refresh",
         description="Processes that read their whole source again, and replace their target.",
         examples=[task.step for task in spec.tasks if not task.hook],
+    )
+    dag.params[DROP_ARCHIVED] = Param(
+        False,
+        type="boolean",
+        title="Drop archived",
+        description="Let those refreshes give up the rows of files that are no longer there.",
     )
     return dag
 
@@ -150,7 +159,8 @@ def _schedule(spec: DagSpec, bindings: Bindings) -> Any:
         return CronDataIntervalTimetable(
             _checked_cron(cron), pendulum.timezone(spec.schedule.timezone)
         )
-    return [Asset(bindings.asset(pipeline_asset(name))) for name in spec.after] or None
+    assets = [Asset(bindings.asset(pipeline_asset(name))) for name in spec.after]
+    return reduce(operator.or_, assets) if spec.after_any else assets or None
 
 
 @cache

@@ -51,7 +51,7 @@ class DponeLoadedOperator(BaseOperator):
 
 
 class DponeOperator(BaseOperator):
-    """Launches the runtime for one process or hook, and returns its summary."""
+    """Launches the runtime to load or verify a process, or run a hook. Returns its summary."""
 
     ui_color = "#fcf3b5"
 
@@ -99,7 +99,8 @@ class DponeOperator(BaseOperator):
             self._launch.stop()
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
-        return lineage(None if self._place[2].hook else self._job)
+        _, spec, work, _, _ = self._place
+        return lineage(None if work.hook or spec.verifies else self._job)
 
     def _workload(self, context: Context) -> Workload | None:
         origin, spec, _, pin, _ = self._place

@@ -98,10 +98,11 @@ def test_a_quarterly_run_covers_a_quarter(tmp_path):
     assert interval == (pendulum.datetime(2026, 1, 1), pendulum.datetime(2026, 4, 1))
 
 
-def test_a_pipeline_without_a_cron_waits_for_all_of_its_upstream(tmp_path):
-    deploy(tmp_path, pack("mart", "a", after=["shop", "crm"]))
+@pytest.mark.parametrize("kind", ["_all", "_any"])
+def test_a_pipeline_without_a_cron_waits_for_its_upstream(tmp_path, kind):
+    deploy(tmp_path, pack("mart", "a", after=["shop", "crm"], after_any=kind == "_any"))
     timetable = json.dumps(serializer.to_dict(parse(tmp_path)[0]["mart"])["dag"]["timetable"])
-    assert "_all" in timetable
+    assert kind in timetable
     assert "x-dpone://pipeline/shop" in timetable
     assert "x-dpone://pipeline/crm" in timetable
 

@@ -40,6 +40,7 @@ from testbed.kubernetes import kubernetes_cluster
 
 POD = {"type": "kubernetes", "image": "runtime:1", "namespace": "etl"}
 DAY = (pendulum.datetime(2026, 1, 1), pendulum.datetime(2026, 1, 2))
+DROPPING = ["--full-refresh", "--drop-archived"]
 INTERVAL = [
     "--interval-start=2026-01-01T00:00:00+00:00",
     "--interval-end=2026-01-02T00:00:00+00:00",
@@ -154,6 +155,9 @@ def test_stopping_a_task_stops_the_runtime(tmp_path, launcher, cluster, how):
         ({"conf": {"full_refresh": ["a"]}}, ["--full-refresh"]),
         ({"conf": {"full_refresh": ["b"]}}, []),
         ({"conf": {"full_refresh": None}}, []),
+        ({"conf": {"full_refresh": ["a"], "drop_archived": True}}, DROPPING),
+        ({"conf": {"full_refresh": ["b"], "drop_archived": True}}, []),
+        ({"conf": {"full_refresh": [], "drop_archived": False}}, []),
     ],
 )
 def test_what_a_run_asks_for(tmp_path, run, expected):
@@ -166,6 +170,25 @@ def test_a_mistaken_full_refresh_runs_nothing(tmp_path, asked):
     with pytest.raises(AirflowFailException, match="some of: a, b"):
         execute(deployed(tmp_path, "a", "b")["a"], conf={"full_refresh": asked})
     assert not (tmp_path / "call").exists()
+
+
+@pytest.mark.parametrize("conf", [{}, {"full_refresh": ["a"], "drop_archived": "false"}])
+def test_a_mistaken_drop_archived_runs_nothing(tmp_path, conf):
+    with pytest.raises(AirflowFailException, match="true or false"):
+        execute(deployed(tmp_path, "a")["a"], conf={"drop_archived": True} | conf)
+    assert not (tmp_path / "call").exists()
+
+
+def test_a_verify_dag_compares_whole_tables_and_updates_no_asset(tmp_path, launcher):
+    tasks = [Task(id=name, step=name) for name in ("a", "b")]
+    verifies = {"allow_extra": True}
+    tasks = deployed(tmp_path, "a", "b", tasks=tasks, verifies=verifies, launcher=launcher)
+    execute(tasks["a"], interval=DAY, conf={"full_refresh": ["a"]})
+    assert last_call(tmp_path)["arguments"][4:] == ["--verify", "--allow-extra"]
+    assert {name: task.outlets for name, task in tasks.items()} == {
+        name: [] for name in ("dpone_release", "a", "b")
+    }
+    assert tasks["a"].get_openlineage_facets_on_complete(None).outputs == []
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,11 @@ from dpone.contracts.plan import Plan, Step
 from dpone.contracts.release import read_index
 from dpone.gitops import selectors
 from dpone.gitops.dependencies import Dependencies, Node
-from dpone.gitops.plan import plan_of
+from dpone.gitops.plan import has_dag, plan_of
 from dpone.gitops.queries import check_queries, read_types
+from dpone.gitops.spelling import check_spelling
+from dpone.gitops.triggers import Trigger, triggers
+from dpone.gitops.verification import check_verification
 from dpone.manifest.authoring import AuthoringCompilation, AuthoringCompilationError, compile_file
 from dpone.manifest.pipeline_id import PipelineId
 from dpone.manifest.project import Project
@@ -29,6 +32,7 @@ class CompiledPipeline:
     plan: Plan
     selected: tuple[str, ...]
     read_types: dict[str, dict[str, str]]
+    trigger: Trigger | None  # None without a DAG.
 
     @property
     def selected_steps(self) -> tuple[Step, ...]:
@@ -61,8 +65,12 @@ def compile_project(
     exclude: Sequence[str] = (),
     state: Path | None = None,
     cwd: Path | None = None,
+    spelling: bool = False,
 ) -> Build:
-    """Every pipeline is read, to find dependencies, but only those asked for can fail."""
+    """Every pipeline is read, to find dependencies, but only those asked for can fail.
+
+    With `spelling`, it also warns of tables and columns that the project does not load.
+    """
     wanted, unwanted = [*map(selectors.parse, select)], [*map(selectors.parse, exclude)]
     released = None if state is None else read_index(state)
     reference = resolve(project, ref, cwd)
@@ -84,15 +92,22 @@ def compile_project(
         names = {name for name in names if pipelines[name].source_path == reference.path}
     dependencies.check(names, problems)
     check_queries(dependencies, names, problems)
+    for name in names:
+        check_verification(pipelines[name], problems)
     problems.extend(broken_locks(project, [pipelines[name] for name in sorted(names)]))
     problems.raise_errors()
     if not names and released is None:
         raise _nothing(narrowed=bool(select or exclude))
 
+    starts = triggers(dependencies, {n for n in pipelines if has_dag(pipelines[n], project)})
     compiled = [
-        _planned(n, project, dependencies, chosen) for n in dependencies.order if n in names
+        _planned(name, project, dependencies, chosen, starts.get(name))
+        for name in dependencies.order
+        if name in names
     ]
     problems.extend(warning for each in compiled for warning in each.compilation.warnings)
+    if spelling and all(each.targets for each in broken):
+        check_spelling(dependencies, names, problems)
     reading = any(process.reads for name in names for process in pipelines[name].compiled)
     upstream = {other for name in names for other in dependencies.after[name]}
     for each in broken:
@@ -104,12 +119,18 @@ def compile_project(
 
 
 def _planned(
-    name: str, project: Project, dependencies: Dependencies, chosen: set[Node]
+    name: str,
+    project: Project,
+    dependencies: Dependencies,
+    chosen: set[Node],
+    trigger: Trigger | None,
 ) -> CompiledPipeline:
     found = dependencies.pipelines[name]
     plan, types = plan_of(found, project, dependencies), read_types(dependencies, found)
     selected = tuple(step.name for step in plan.steps if (name, step.name) in chosen)
-    return CompiledPipeline(found.pipeline_id, found.source_path, found, plan, selected, types)
+    return CompiledPipeline(
+        found.pipeline_id, found.source_path, found, plan, selected, types, trigger
+    )
 
 
 def _compile_all(

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
+from dpone.gitops.hook_tables import Name, feeding, made_by_hooks
 from dpone.manifest.authoring import AuthoringCompilation
-from dpone.manifest.graph import ordered
+from dpone.manifest.graph import ordered, reach
 from dpone.manifest.reading.problems import Problems, choose
 from dpone.manifest.steps.links import check_sharing, inferred
 from dpone.manifest.steps.shared_design import check_same_design
@@ -36,7 +37,47 @@ class Dependencies:
             {name: pipeline.after for name, pipeline in pipelines.items()},
             [(name, writes, reads) for (name, _), writes, reads in self._uses],
         )
+        self.depends_on = {
+            name: {step.name: set(step.depends_on) for step in pipeline.steps}
+            for name, pipeline in pipelines.items()
+        }
+        self.hook_tables = feeding(step for each in pipelines.values() for step in each.steps)
+        self._through_hooks = defaultdict[Node, set[Node]](set)
+        if self.hook_tables:
+            self._follow_hooks()
         self.order, self._cycles = ordered(self.after)
+
+    def _follow_hooks(self) -> None:
+        """What reads a hook's table waits for that hook, and for the loads behind a view.
+
+        A hook may only repeat what exists already, so this never makes a cycle.
+        """
+        loaders, makers = defaultdict[Name, set[Node]](set), defaultdict[Name, set[Node]](set)
+        for place, nodes in self.writers.items():
+            loaders[place[1:]].update(nodes)
+        for name, pipeline in self.pipelines.items():
+            for step in pipeline.steps:
+                for table, _ in made_by_hooks(step):
+                    makers[table].add((name, step.name))
+        # A reader of a loaded table waits for its load, whatever a hook does to that table.
+        views = {table: each for table, each in self.hook_tables.items() if table not in loaders}
+        reached = {
+            node: reach((place[1:] for place in reads if place[1:] in views), views)
+            for node, _, reads in self._uses
+        }
+        for sources in (loaders, {table: makers[table] for table in views}):
+            for node, tables in reached.items():
+                for other in sorted({each for table in tables for each in sources.get(table, ())}):
+                    self._wait_unless_cycle(node, other)
+
+    def _wait_unless_cycle(self, node: Node, other: Node) -> None:
+        if node[0] == other[0]:
+            needs, later, earlier = self.depends_on[node[0]], node[1], other[1]
+        else:
+            needs, later, earlier = self.after, node[0], other[0]
+        if later not in reach([earlier], needs):
+            needs[later].add(earlier)
+            self._through_hooks[node].add(other)
 
     def needs(self) -> dict[Node, set[Node]]:
         """For each process, those that must run before it."""
@@ -46,6 +87,7 @@ class Dependencies:
             earlier = [(other, s.name) for other in others for s in self.pipelines[other].steps]
             for step in pipeline.steps:
                 declared[name, step.name] = [*earlier, *((name, s) for s in step.depends_on)]
+                declared[name, step.name] += self._through_hooks[name, step.name]
         return inferred(declared, self._uses)
 
     def check(self, names: Collection[str], problems: Problems) -> None:

@@ -1,17 +1,22 @@
 """Putting a release in a DAG folder, and going back to the one before."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dpone.contracts.bindings import Bindings, KubernetesLauncher
+from dpone.contracts.dag_spec import DagSpec
 from dpone.contracts.deployment import STORE_FOLDER, Current, Deployment, Store
 from dpone.contracts.document import document_bytes, parse_document, read_artifact
 from dpone.contracts.errors import DponeError, Exit, Problem, failure
 from dpone.contracts.model import sha256
-from dpone.contracts.release import dag_file, pack_file
+from dpone.contracts.pack import Pack
+from dpone.contracts.release import Index, dag_file, pack_file
 from dpone.gitops.bindings import check_connections
 from dpone.gitops.build import Build
+from dpone.gitops.changes import Changes, Contents, compare
 from dpone.gitops.files import write_file, write_folder
 from dpone.gitops.release import Release
 from dpone.manifest.project import Project
@@ -72,24 +77,79 @@ def deploy(release: Release, bindings: Bindings, dags_dir: Path) -> str:
     return deployment
 
 
+def deploy_changes(release: Release, bindings: Bindings, dags_dir: Path) -> Changes:
+    """What `deploy` would change. Raises whatever would make it refuse."""
+    _refuse_embedded_in_pods(release, bindings)
+    new = _contents(release.index, bindings, Path(), lambda path, _: release.files[path.as_posix()])
+    return compare(_deployed(Store(dags_dir, _WHEEL)), new)
+
+
 def rollback(dags_dir: Path) -> tuple[str, Deployment]:
     """Return to the deployment before the current one, once all its files prove intact."""
     store = Store(dags_dir, _WHEEL)
-    before = _current(store)
-    if not before or not before.previous:
+    before, _ = _previous(store)
+    _activate(store, before.previous[0], before.previous[1:], before)
+    return before.previous[0], store.deployment(before.previous[0])
+
+
+def rollback_changes(dags_dir: Path) -> Changes:
+    store = Store(dags_dir, _WHEEL)
+    return compare(_deployed(store), _previous(store)[1])
+
+
+def _previous(store: Store) -> tuple[Current, Contents]:
+    current = _current(store)
+    if not current or not current.previous:
         raise failure(
             "DPONE_NOTHING_TO_ROLL_BACK",
-            f"{dags_dir} holds no {'earlier ' if before else ''}dpone deployment.",
+            f"{store.dags_dir} holds no {'earlier ' if current else ''}dpone deployment.",
             "Deploy the version that you want with `dpone airflow deploy`.",
             stage="deploy",
         )
-    deployment = store.deployment(before.previous[0])
-    folder = store.release_path(deployment.release)
-    for pipeline, entry in store.index(deployment.release).pipelines.items():
-        read_artifact(folder / dag_file(pipeline), entry.dag_sha256)
-        read_artifact(folder / pack_file(pipeline), entry.pack_sha256)
-    _activate(store, before.previous[0], before.previous[1:], before)
-    return before.previous[0], deployment
+    if (contents := _stored(store, current.previous[0])).unread:
+        raise DponeError(*contents.unread)
+    return current, contents
+
+
+def _deployed(store: Store) -> Contents:
+    """A damaged deployment can still be replaced, so what is wrong with it is only noted."""
+    if not (current := _current(store)):
+        return Contents()
+    contents = _stored(store, current.deployment)
+    fix = "Check the DAGs' schedules in Airflow afterwards."
+    unread = (
+        problem("DPONE_DEPLOY_UNCOMPARED", None, f"Not compared: {each.message}", fix, Exit.OK)
+        for each in contents.unread
+    )
+    return replace(contents, unread=tuple(unread))
+
+
+def _stored(store: Store, name: str) -> Contents:
+    try:
+        deployment = store.deployment(name)
+        index, folder = store.index(deployment.release), store.release_path(deployment.release)
+    except DponeError as error:
+        return Contents(unread=error.problems)
+    return _contents(index, deployment.bindings, folder, read_artifact)
+
+
+def _contents(
+    index: Index, bindings: Bindings, folder: Path, read: Callable[[Path, str], bytes]
+) -> Contents:
+    dags, plans, unread = {}, {}, list[Problem]()
+    for name, entry in index.pipelines.items():
+        try:
+            path = folder / dag_file(name)
+            dag = parse_document(DagSpec, read(path, entry.dag_sha256), path, wheel=_WHEEL)
+            if entry.airflow:
+                dags[name] = dag
+            path = folder / pack_file(name)
+            pack = read(path, entry.pack_sha256)
+            if not dag.verifies:
+                plans[name] = parse_document(Pack, pack, path, wheel=_WHEEL).plan
+        except DponeError as error:
+            unread += error.problems
+    return Contents(bindings, dags, plans, tuple(unread))
 
 
 def _current(store: Store) -> Current | None:

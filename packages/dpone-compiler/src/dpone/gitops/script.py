@@ -9,7 +9,14 @@ from dpone.contracts.errors import DponeError, Exit, Problem
 from dpone.contracts.result import problem_text
 from dpone.gitops.bindings import load_bindings
 from dpone.gitops.build import compile_project
-from dpone.gitops.deploy import check_environment, deploy, rollback
+from dpone.gitops.changes import Changes
+from dpone.gitops.deploy import (
+    check_environment,
+    deploy,
+    deploy_changes,
+    rollback,
+    rollback_changes,
+)
 from dpone.gitops.pack import write_packs
 from dpone.gitops.release import RELEASES_FOLDER, build_release, write_release
 from dpone.manifest.project import find_project
@@ -45,14 +52,17 @@ def _parser() -> argparse.ArgumentParser:
     back = commands.add_parser("rollback", help="return a DAG folder to the deployment before")
     for command in (forward, back):
         command.add_argument("dags_dir", type=Path, metavar="DAGS_DIR")
+        command.add_argument("--dry-run", action="store_true", help="only show what would change")
+        command.add_argument("--yes", action="store_true", help="go on if a DAG loses its trigger")
     return parser
 
 
 def _build(arguments: argparse.Namespace) -> str:
     if arguments.command == "rollback":
-        return rollback(arguments.dags_dir)[0]
+        goes_on = _review(rollback_changes(arguments.dags_dir), arguments)
+        return rollback(arguments.dags_dir)[0] if goes_on else ""
     project = find_project(Path.cwd())
-    build = compile_project(project, arguments.ref, cwd=Path.cwd())
+    build = compile_project(project, arguments.ref, cwd=Path.cwd(), spelling=True)
     if arguments.command == "pack":
         _show(build.warnings)
         plans = [pipeline.plan for pipeline in build.pipelines]
@@ -63,8 +73,18 @@ def _build(arguments: argparse.Namespace) -> str:
     if arguments.command == "deploy":
         bindings = load_bindings(project, arguments.env)
         _show(check_environment(project, build, bindings))
-        return deploy(release, bindings, arguments.dags_dir)
+        goes_on = _review(deploy_changes(release, bindings, arguments.dags_dir), arguments)
+        return deploy(release, bindings, arguments.dags_dir) if goes_on else ""
     return str(write_release(release, project.root / RELEASES_FOLDER))
+
+
+def _review(changes: Changes, arguments: argparse.Namespace) -> bool:
+    """Shows the changes, and returns whether to make them."""
+    print(*changes.lines(), sep="\n", file=sys.stderr)
+    if changes.stops and not arguments.yes:
+        raise DponeError(*changes.unread, *changes.stops)
+    _show(changes.warnings())
+    return not arguments.dry_run
 
 
 def _show(problems: Sequence[Problem]) -> None:

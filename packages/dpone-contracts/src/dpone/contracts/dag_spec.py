@@ -24,6 +24,12 @@ class Task(Model):
     outlet: str | None = None
 
 
+class Verification(Model):
+    """The DAG's tasks compare each target with its source, and load nothing."""
+
+    allow_extra: bool = False
+
+
 class DagSpec(Model):
     schema_: Literal["dpone.dag-spec.v1"] = "dpone.dag-spec.v1"
     dag_id: str
@@ -32,13 +38,29 @@ class DagSpec(Model):
     tags: tuple[str, ...] = ()
     schedule: Schedule = Schedule()
     after: tuple[str, ...] = Field(default=(), description="Pipelines whose loads start a run.")
+    after_any: bool = Field(default=False, description="One of them is enough.")
+    verifies: Verification | None = None
     tasks: tuple[Task, ...] = Field(min_length=1)
+
+    @property
+    def trigger(self) -> str:
+        """When it runs, in words."""
+        if self.schedule.cron:
+            return f"on {self.schedule.cron} ({self.schedule.timezone})"
+        names = (" or " if self.after_any else ", ").join(self.after)
+        return f"after {names}" if names else "when triggered by hand"
 
     @property
     def leaves(self) -> list[str]:
         """The tasks that none waits for. If there are several, END_TASK follows them."""
+        if self.verifies:
+            return []  # Nothing has loaded, so no asset is updated.
         awaited = {name for task in self.tasks for name in task.upstream}
         return [task.id for task in self.tasks if task.id not in awaited]
+
+
+def verify_dag_id(pipeline: str) -> str:
+    return f"{pipeline}.verify"  # No pipeline's ID has a dot.
 
 
 # Airflow leaves a scheme that starts with `x-` alone, whichever providers are installed.

@@ -29,7 +29,9 @@ class ReleasedPipeline(Model):
 class Index(Model):
     schema_: Literal["dpone.airflow-index.v1"] = "dpone.airflow-index.v1"
     compiler_version: str
-    pipelines: dict[str, ReleasedPipeline]
+    pipelines: dict[str, ReleasedPipeline] = Field(
+        description="A pipeline with `verify` is there a second time, under that DAG's ID."
+    )
 
 
 def dag_file(pipeline: str) -> str:

@@ -9,6 +9,7 @@ import time
 import traceback
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,15 +17,19 @@ from pydantic import ValidationError
 
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.document import altered, read_artifact, read_document
-from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.errors import DponeError, Exit, Problem, failure
 from dpone.contracts.pack import parse_pack
 from dpone.contracts.plan import Plan, Step
 from dpone.contracts.result import RESULT_VARIABLE, Result, problem_text
 from dpone.contracts.run import Event, Interval, RunOptions, StepFinished
 from dpone.runtime.connections.prefix import prefixed
 from dpone.runtime.interrupts import exit_if_stuck
+from dpone.runtime.request import Reporter, blank_report
 from dpone.runtime.run import run_hook, run_plan
+from dpone.runtime.sources.sessions import Sessions
 from dpone.runtime.startup import trim_imports
+from dpone.runtime.target.catalogue import Catalogues
+from dpone.runtime.worker import Worker
 
 _WHEEL = "dpone-runtime"
 _PROGRESS_SECONDS = 10
@@ -65,7 +70,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser("dpone-runtime", description="Run a compiled pack.", allow_abbrev=False)
+    parser = _Parser(
+        "dpone-runtime", description="Run or verify a compiled pack.", allow_abbrev=False
+    )
     add = parser.add_argument
     add("pack", type=Path, metavar="PACK", help="a pack; gzipped if its name ends in .gz")
     add("--fingerprint", help="refuse a pack that has another fingerprint")
@@ -77,6 +84,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--drop-archived", action="store_true", help="with it, drop the rows of files that are gone"
     )
+    add(
+        "--verify", action="store_true", help="compare the targets with their sources; load nothing"
+    )
+    add("--allow-extra", action="store_true", help="with it, accept rows that are kept on purpose")
     add("--interval-start", metavar="TIME", help="ISO 8601, with a UTC offset")
     add("--interval-end", metavar="TIME", help="the first moment after the interval")
     add("--run-id", help="the caller's name for this run")
@@ -99,6 +110,12 @@ def _run(arguments: argparse.Namespace) -> Result:
         interval=_interval(arguments.interval_start, arguments.interval_end),
         run_id=arguments.run_id,
     )
+    if arguments.verify:
+        if arguments.hook is not None or options.full_refresh or options.drop_archived:
+            raise _usage("--verify runs no hook and refreshes nothing")
+        return _verify(plan, bindings, options, arguments.allow_extra)
+    if arguments.allow_extra:
+        raise _usage("--allow-extra needs --verify")
     if arguments.hook is not None:
         if len(arguments.step or ()) != 1:
             raise _usage("--hook needs one --step")
@@ -109,6 +126,30 @@ def _run(arguments: argparse.Namespace) -> Result:
     plan = plan.model_copy(update={"steps": steps})
     report = run_plan(plan, bindings, options, on_event=_progress_log())
     return Result(passed=report.passed, errors=report.errors, steps=report.steps)
+
+
+def _verify(plan: Plan, bindings: Bindings, options: RunOptions, allow_extra: bool) -> Result:
+    """Logs counts and columns. Keys and values have no place in a shared task log."""
+    from dpone.runtime.inspect.verify import judge_step
+
+    named, errors = {step.name: step for step in plan.steps}, list[Problem]()
+    if unknown := set(options.steps or ()) - named.keys():
+        raise _usage(f"the pack has no process {min(unknown)}")
+    steps = [named[name] for name in options.steps or named]
+    catalogues = Catalogues(step.target for step in steps)
+    with closing(Worker(Sessions(bindings, readonly=False), catalogues)) as worker:
+        for step in steps:
+            reporter = Reporter(blank_report(plan.pipeline, step), _progress_log())
+            verdict = judge_step(worker, step, options, reporter, 1, allow_extra)
+            errors += verdict.errors
+            if verdict.source_rows is not None:
+                columns = ", ".join(name for each in verdict.differences for name in each.columns)
+                log.info(
+                    f"{plan.pipeline}.{step.name}: {'differs' if verdict.errors else 'verified'}"
+                    f"{f' in {columns}' if columns else ''}, with {verdict.source_rows:,} rows in"
+                    f" the source and {verdict.target_rows:,} in {verdict.target}"
+                )
+    return Result(passed=not errors, errors=tuple(errors))
 
 
 def _plan(path: Path, fingerprint: str | None) -> Plan:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, GetJsonSchemaHandler
 
 from dpone.manifest.grammar.process import ClickHouseType, Process
-from dpone.manifest.grammar.schedule import Schedule
+from dpone.manifest.grammar.schedule import Schedule, Verify
 from dpone.manifest.grammar.values import Block, Id, Label, Name, Names, Text, key, matching
 
 MAX_FRAGMENTS = 500
@@ -65,6 +65,7 @@ class Header(Block):
     authoring: Authoring | None = key("Declares this file as the one primary source.", None)
     metadata: Metadata | None = key("The pipeline's identity.", None)
     schedule: Schedule | None = key("When Airflow runs the pipeline.", None)
+    verify: Verify | None = key("A DAG of its own that verifies the pipeline.", None)
     vars: dict[str, Any] = key("Values for templates, added to those of dpone.yaml.", {})
 
 

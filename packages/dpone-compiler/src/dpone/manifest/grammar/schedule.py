@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from dpone.manifest.grammar.values import Block, Count, Ids, Name, checked, key
+from dpone.manifest.grammar.values import Block, Count, Ids, Name, Names, checked, key
 from dpone.manifest.reading.problems import Invalid, choose, closest
 
 _PRESETS = ("@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
@@ -68,3 +68,12 @@ class Schedule(Block):
     catchup: bool = key("Whether to run each interval missed since start_date.", False)
     retries: Count | None = key("How many times Airflow retries a failed task.", None)
     pool: Name | None = key("The Airflow pool of the pipeline's tasks.", None)
+
+
+class Verify(Block):
+    cron: Annotated[Name, checked(_cron)] = key("When to verify, in five fields.")
+    timezone: Annotated[Name, checked(_timezone)] | None = key(
+        "The zone of cron; by default the schedule's.", None
+    )
+    allow_extra: bool = key("Whether to accept rows that the strategy keeps on purpose.", False)
+    exclude: Names = key("Processes to leave out.", [])

@@ -1,0 +1,94 @@
+"""Whether a step's first run after a deploy will read its whole source, and why."""
+
+from dataclasses import dataclass
+
+from dpone.contracts import checkpoints
+from dpone.contracts.bindings import Bindings
+from dpone.contracts.connectors import connector
+from dpone.contracts.plan import ConnectionRef, Step
+from dpone.gitops.verification import reads_an_interval
+
+# The modes that can go on from a checkpoint, and those of them that replace a row by its key.
+BY_KEY = ("incremental_merge", "scd2")
+INCREMENTAL = ("incremental_append", *BY_KEY)
+
+
+@dataclass(frozen=True)
+class Load:
+    """A step as one deployment runs it."""
+
+    pipeline: str
+    step: Step
+    bindings: Bindings
+
+    @property
+    def name(self) -> str:
+        return f"{self.pipeline}/{self.step.name}"
+
+    @property
+    def server(self) -> object:
+        """The target's."""
+        return self.address(self.step.target.connection)[0]
+
+    def address(self, ref: ConnectionRef) -> tuple[object, str | None]:
+        """The server and the database, as far as the environment file tells."""
+        if not (listed := self.bindings.connections.get(ref.name)):
+            return ref.name.upper(), None
+        option = connector(ref.type).instance_option
+        instance = [value for key, value in listed.options.items() if key.lower() == option]
+        return (listed.airflow, listed.embedded, listed.host, instance), listed.database
+
+
+def why_read_in_full(before: Load | None, after: Load) -> str | None:
+    """None if it will read no more than it did. `before` loaded the same target."""
+    step = after.step
+    if step.target.strategy.mode == "view" or reads_an_interval(step):
+        return None
+    if before is None:
+        return "it is new to this target"
+    if not _goes_on(step):
+        return "every run will read everything from now on" if _goes_on(before.step) else None
+    if not _goes_on(before.step):
+        return "it has no checkpoint yet"
+    if checkpoints.ttl_changes(before.step.target.design.ttl, step.target):
+        return "the ttl changed"
+    old, new = _facts(before), _facts(after)
+    if before.step.source.changes == step.source.changes == "log":
+        old["delete_missing"], new["delete_missing"] = map(
+            checkpoints.log_facts, (before.step, step)
+        )
+    changed = (name for name in (*new, *old) if (old.get(name) or None) != (new.get(name) or None))
+    return next((f"{name} changed" for name in changed), None)
+
+
+def _goes_on(step: Step) -> bool:
+    """Whether a run reads only what has changed since the last one."""
+    source, strategy = step.source, step.target.strategy
+    if strategy.mode not in INCREMENTAL or reads_an_interval(step):
+        return False
+    if source.paths:
+        return not (
+            source.runs_python or strategy.delete_missing or checkpoints.judges_the_read(step)
+        )
+    has_versions = source.connection and connector(source.connection.type).row_versions
+    by_key = checkpoints.may_use_log(step) or (has_versions and checkpoints.may_use_versions(step))
+    by_cursor = source.cursor and checkpoints.trusts_cursor(step)
+    return bool(by_cursor or (by_key and strategy.mode in BY_KEY))
+
+
+def _facts(load: Load) -> checkpoints.Facts:
+    """What the runtime has from a server is stood in for by the keys that decide it."""
+    step, target = load.step, load.step.target
+    journal = {"the target's address": load.server, "state_schema": target.state_schema}
+    if step.source.paths:
+        return journal | checkpoints.file_facts(step, load.name * target.shared)
+    origin = [
+        (load.address(ref), listed and (listed.port or connector(ref.type).default_port()))
+        for ref in step.source.connections[:1]
+        for listed in [load.bindings.connections.get(ref.name)]
+    ]
+    facts = checkpoints.row_facts(step, origin, (target.column_types, target.on_out_of_range))
+    by_versions = target.strategy.mode in BY_KEY and checkpoints.may_use_versions(step)
+    # No gates under row versions is another fact than no row versions.
+    versions = {name: [fact] for name, fact in checkpoints.version_facts(step, by_versions).items()}
+    return journal | facts | versions
