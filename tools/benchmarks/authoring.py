@@ -36,7 +36,7 @@ def project(root: Path, size: int) -> Path:
     files = scaffold.project_files(airflow=True)
     kinds = cycle(product(MODES, [find_recipe(root, name) for name in RECIPES]))
     for number, (mode, recipe) in zip(range(size), kinds, strict=False):
-        files |= scaffold.pipeline_files(f"p{number}", recipe, {}, mode, airflow=True)
+        files |= scaffold.pipeline_files(root, f"p{number}", recipe, {}, mode, airflow=True)
     scaffold.create(root, files, scaffold.support_files(root))
     return root
 

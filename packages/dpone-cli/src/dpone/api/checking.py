@@ -34,7 +34,7 @@ def check(ref: str | None = None, **selection: Unpack[Selection]) -> CheckReport
         return CheckReport(errors=error.problems)
     found: list[Problem] = []
     try:
-        build = compile_project(project, ref, **selection)
+        build = compile_project(project, ref, spelling=True, **selection)
         found += build.warnings
     except DponeError as error:
         found += error.problems

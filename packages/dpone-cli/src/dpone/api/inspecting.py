@@ -9,7 +9,7 @@ from dpone.api import changes
 from dpone.api.checking import CheckReport, check
 from dpone.api.running import OnEvent, Selection, in_environment, labelled, prepare, run_build
 from dpone.contracts.bindings import Bindings
-from dpone.contracts.errors import DponeError, Problem, failure
+from dpone.contracts.errors import Problem
 from dpone.contracts.plan import Step, Table
 from dpone.contracts.run import (
     Interval,
@@ -23,7 +23,7 @@ from dpone.manifest.reading.problems import placed
 from dpone.runtime.inspect import logs
 from dpone.runtime.inspect.live import try_step
 from dpone.runtime.inspect.status import Queue, Status, read_queue, read_status
-from dpone.runtime.inspect.verify import Verdict, verify_step
+from dpone.runtime.inspect.verify import Verdict, judge_step
 from dpone.runtime.request import Reporter, blank_report
 from dpone.runtime.sources.key_store import CHANGED_KEYS
 from dpone.runtime.sources.log import LogStatus
@@ -146,14 +146,8 @@ def verify(
     with _inspecting(build, bindings, readonly=False) as worker:
         for pipeline, step in build.selected_steps:
             report = blank_report(str(pipeline.id), step)
-            try:
-                worker.sessions.require_alive(step)
-                found = verify_step(worker, step, options, Reporter(report, emit), limit)
-                verdicts.append(found.model_copy(update={"errors": _judged(found, allow_extra)}))
-            except DponeError as error:
-                worker.sessions.note_failure(step, error)
-                named = report.model_dump(include={"pipeline", "step", "target"})
-                verdicts.append(Verdict(**named, errors=error.problems))
+            reporter = Reporter(report, emit)
+            verdicts.append(judge_step(worker, step, options, reporter, limit, allow_extra))
             emit(StepFinished(report=report.model_copy(update={"status": "unchanged"})))
     return verdicts
 
@@ -161,22 +155,6 @@ def verify(
 def _inspecting(build: Build, bindings: Bindings, *, readonly: bool = True) -> closing[Worker]:
     catalogues = Catalogues(step.target for _, step in build.selected_steps)
     return closing(Worker(Sessions(bindings, readonly=readonly), catalogues))
-
-
-def _judged(verdict: Verdict, allow_extra: bool) -> tuple[Problem, ...]:
-    only_expected = verdict.extra_expected and {d.kind for d in verdict.differences} == {"extra"}
-    if not verdict.differences or (only_expected and allow_extra):
-        return ()
-    counts = ", ".join(f"{each.count:,} {each.kind}" for each in verdict.differences)
-    return failure(
-        "DPONE_VERIFY_DIFFERS",
-        f"{verdict.target} differs from its source: {counts}.",
-        "To accept rows that are kept on purpose, pass --allow-extra."
-        if only_expected
-        else "Run the pipeline, and verify again. If it still differs, run with --full-refresh,"
-        " which deletes every row that the source no longer has.",
-        stage="verify",
-    ).problems
 
 
 def _queues(build: Build, bindings: Bindings, limit: int) -> list[Queue]:

@@ -162,6 +162,7 @@ def _semantic_fingerprint(
         "metadata": {**metadata, "id": heading.pipeline_id, "tags": sorted(metadata["tags"])},
         "schedule": {**heading.schedule.model_dump(), "after": heading.after},
         "processes": {each.step.name: meaning_of(each.step) for each in processes},
+        **({"verify": heading.verify.model_dump(exclude_defaults=True)} if heading.verify else {}),
     }
     code = {"program": written.graph.code()} if written.program and written.graph else {}
     return sha256(canonical_json({**meaning, **code}))

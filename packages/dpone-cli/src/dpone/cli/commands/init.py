@@ -102,7 +102,7 @@ def init_pipeline(
         return from_catalogue(pipeline, origin, to, env, update=update, airflow=enabled)
     parameters = dict(pair.split("=", 1) for pair in pairs)
     files = scaffold.pipeline_files(
-        pipeline, find_recipe(root, recipe), parameters, authoring, airflow=enabled
+        root, pipeline, find_recipe(root, recipe), parameters, authoring, airflow=enabled
     )
     created = scaffold.create(root, files, scaffold.support_files(root))
     return Outcome(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dpone.api.testing.grammar import TestFile
+from dpone.cli.scaffolding.schedule import scheduled
 from dpone.cli.text import Line, Span
 from dpone.contracts.errors import DponeError, Exit
 from dpone.manifest.grammar.schemas import json_schemas
@@ -60,6 +61,7 @@ def support_files(root: Path) -> dict[str, str]:
 
 
 def pipeline_files(
+    root: Path,
     pipeline: str,
     recipe: Recipe,
     parameters: Mapping[str, str],
@@ -71,6 +73,8 @@ def pipeline_files(
     source = filled(recipe.file.pipeline, values)
     own = {"id": pipeline, "airflow": airflow, "recipe": recipe.reference}
     source["metadata"] = {"id": pipeline, **source.get("metadata", {}), **own}
+    files = filled(recipe.file.files, values)
+    source = scheduled(source, files, root)
     stem = f"pipelines/{pipeline}/pipeline"
     contents = (
         python_files(source, stem, example=recipe.file.name == EXAMPLE_RECIPE and not recipe.path)
@@ -78,7 +82,7 @@ def pipeline_files(
         else lay_out(source, mode, f"{stem}.yaml")
     )
     problems = Problems()
-    for path, content in filled(recipe.file.files, values).items():
+    for path, content in files.items():
         with problems.at(Mark(recipe.path or recipe.file.name)):
             contents.setdefault(confine(path), content)
     problems.raise_errors()

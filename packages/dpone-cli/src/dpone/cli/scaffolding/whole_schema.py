@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from dpone.cli.outcome import usage_error
+from dpone.cli.scaffolding.schedule import NIGHTLY
 from dpone.cli.scaffolding.yaml_edit import with_tables
 from dpone.contracts.plan import ConnectionRef
 from dpone.manifest.modes.authority import BATCH
@@ -40,6 +41,7 @@ def new_files(
         "kind": BATCH,
         "authoring": {"mode": "classic", "source": path},
         "metadata": {"id": pipeline, "airflow": airflow},
+        "schedule": NIGHTLY,
         # With its name spelt out, a process keeps it when a second schema has such a table too.
         "naming": {"sink_dataset": _verbatim(sink[1]), "process_name": "{{ src_table }}"},
         "defaults": {

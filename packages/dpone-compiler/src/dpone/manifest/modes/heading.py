@@ -19,6 +19,7 @@ class Heading:
     metadata: Metadata
     schedule: Schedule
     after: tuple[str, ...]
+    verify: grammar.Verify | None
 
 
 def heading_of(batch: Map, inputs: Inputs) -> Heading:
@@ -32,7 +33,8 @@ def heading_of(batch: Map, inputs: Inputs) -> Heading:
     _check_schedule(written, batch.child("schedule"), inputs.problems)
     cron = written.cron and " ".join(written.cron.split())
     schedule = Schedule(cron=cron, **written.model_dump(exclude={"after", "cron"}))
-    return Heading(PipelineId(name), metadata, schedule, tuple(sorted(set(written.after))))
+    after = tuple(sorted(set(written.after)))
+    return Heading(PipelineId(name), metadata, schedule, after, header.verify)
 
 
 def _check_schedule(written: grammar.Schedule, data: Map, problems: Problems) -> None:

@@ -99,7 +99,7 @@ class _Wiring:
             case ast.Call(ast.Attribute(owner, "step")):
                 self.nodes[name] = self._step(name, value, owner)
             case _:
-                settings = ", ".join(("metadata", "schedule", "vars", *_HOOKS))
+                settings = ", ".join(("metadata", "schedule", "verify", "vars", *_HOOKS))
                 fix = f"Write Source(…), Some.step(…) or Sink(raw, …), or set one of: {settings}."
                 module.refuse(value, "This is no source, step or sink.", fix)
         self.unused[name] = member

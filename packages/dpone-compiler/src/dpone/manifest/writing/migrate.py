@@ -91,7 +91,8 @@ def _as_flow(pipeline: AuthoringCompilation) -> dict[str, Any]:
         schemas = batch["schemas"].values()
         processes = [entry["overrides"] for schema in schemas for entry in schema["tables"]]
     processes.sort(key=lambda process: _place(process.mark))
-    header = {key: batch[key] for key in ("metadata", "schedule", "vars") if batch.get(key)}
+    keys = ("metadata", "schedule", "verify", "vars")
+    header = {key: batch[key] for key in keys if batch.get(key)}
     first = dict.fromkeys(("name", "source", "sink"))
     return {**plain(header), "processes": [first | _in_order(process) for process in processes]}
 

@@ -59,7 +59,7 @@ def python_files(flow: Mapping[str, Any], stem: str, *, example: bool) -> dict[s
 
     text = (_WITH_A_STEP if example else _COPY) + "".join(
         f"    {key} = {_python(flow[key])}\n"
-        for key in ("metadata", "schedule", "vars")
+        for key in ("metadata", "schedule", "verify", "vars")
         if key in flow
     )
     for number, process in enumerate(flow["processes"]):

@@ -49,6 +49,37 @@ class Verdict(Model):
     errors: tuple[Problem, ...] = ()
 
 
+def judge_step(
+    worker: Worker, step: Step, options: RunOptions, reporter: Reporter, limit: int, extra: bool
+) -> Verdict:
+    """Its `errors` hold any failure, and any difference but `extra` rows that are expected."""
+    try:
+        worker.sessions.require_alive(step)
+        found = verify_step(worker, step, options, reporter, limit)
+        return found.model_copy(update={"errors": _judged(found, extra)})
+    except DponeError as error:
+        worker.sessions.note_failure(step, error)
+        named = reporter.report.model_dump(include={"pipeline", "step", "target"})
+        return Verdict(**named, errors=error.problems)
+
+
+def _judged(verdict: Verdict, allow_extra: bool) -> tuple[Problem, ...]:
+    only_expected = verdict.extra_expected and {d.kind for d in verdict.differences} == {"extra"}
+    if not verdict.differences or (only_expected and allow_extra):
+        return ()
+    counts = ", ".join(f"{each.count:,} {each.kind}" for each in verdict.differences)
+    return failure(
+        "DPONE_VERIFY_DIFFERS",
+        f"{verdict.target} differs from its source: {counts}.",
+        "To accept rows that are kept on purpose, pass --allow-extra or, for a DAG, set"
+        " verify.allow_extra: true in the pipeline."
+        if only_expected
+        else "Run the pipeline, and verify again. If it still differs, run with --full-refresh,"
+        " which deletes every row that the source no longer has.",
+        stage="verify",
+    ).problems
+
+
 def verify_step(
     worker: Worker, step: Step, options: RunOptions, reporter: Reporter, limit: int
 ) -> Verdict:
