@@ -11,9 +11,9 @@ from typing import Any, TypedDict, Unpack
 
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.connectors import CLICKHOUSE
-from dpone.contracts.errors import Exit, Problem, failure
+from dpone.contracts.errors import Exit, Fix, Problem, failure
 from dpone.contracts.plan import ConnectionRef, Table
-from dpone.contracts.run import Event, Interval, RunOptions, RunReport
+from dpone.contracts.run import Event, Interval, RunOptions, RunReport, StepReport
 from dpone.gitops.bindings import check_connections, load_bindings
 from dpone.gitops.build import Build, compile_project
 from dpone.manifest.project import Project, find_project
@@ -146,7 +146,27 @@ def run_build(
         return report
     from dpone.api.overrides import with_overrides
 
-    return RunReport(steps=tuple(with_overrides(step, build) for step in report.steps))
+    return RunReport(
+        steps=tuple(with_overrides(_with_upstream(s, build), build) for s in report.steps)
+    )
+
+
+def _with_upstream(report: StepReport, build: Build) -> StepReport:
+    """A table may be missing only because the process that loads it was not selected."""
+    [pipeline] = (each for each in build.pipelines if each.id == report.pipeline)
+    [step] = (each for each in pipeline.plan.steps if each.name == report.step)
+    left_out = {*pipeline.plan.after} - {each.id for each in build.pipelines}
+    left_out |= {*step.depends_on} - {*pipeline.selected}
+    missing = [error for error in report.errors if error.code == "DPONE_SOURCE_TABLE_MISSING"]
+    if not (left_out and missing and any(ref.is_clickhouse for ref in step.source.connections)):
+        return report
+    advice = f"To load what it reads too, run `dpone run --select +id:{pipeline.id}`."
+    fix = Fix(id="run_upstream", description=advice)
+    errors = (
+        error.model_copy(update={"fixes": (*error.fixes, fix)}) if error in missing else error
+        for error in report.errors
+    )
+    return report.model_copy(update={"errors": tuple(errors)})
 
 
 def label(pipeline: str, step: str) -> str:

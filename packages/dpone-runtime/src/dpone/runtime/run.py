@@ -116,7 +116,8 @@ class _Run:
             if not reporter.report.passed_over:
                 self.hooks(list(step.post_hooks), f" {step.target.table} is already published.")
         except DponeError as error:
-            reporter.update(status="failed", errors=error.problems)
+            errors = tuple(each.met_in(self.bindings.environment) for each in error.problems)
+            reporter.update(status="failed", errors=errors)
             sessions.note_failure(step, error)
         except BaseException:
             self.python.after(None)
