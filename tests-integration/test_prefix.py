@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 import yaml
 
 from dpone.cli.main import invoke
+from dpone.runtime.clickhouse.connect import connect
+from dpone.runtime.connections.endpoint import Endpoint
 
 ROLLUP = """
 CREATE MATERIALIZED VIEW IF NOT EXISTS rollups.total ENGINE = SummingMergeTree ORDER BY one
@@ -17,6 +20,41 @@ POPULATE AS SELECT 1 AS one, sum(assumeNotNull(amount)) AS total FROM shop.order
 REPORT = """
 SELECT o.id AS id, (SELECT sum(total) FROM rollups.total) AS total, rate
 FROM marts.large AS o, shop.rates
+"""
+NAMES = """
+CREATE DICTIONARY IF NOT EXISTS shop.amounts (id Int64, amount Int64) PRIMARY KEY id
+SOURCE(CLICKHOUSE(DB 'shop' TABLE 'orders')) LAYOUT(COMPLEX_KEY_DIRECT())
+"""
+# The input has the name of one of the project's tables, and is staged from a file.
+PYTHON = """
+from dpone.sdk import Data, Input, Output, Pipeline, Sink, Source, Transformation
+
+class Row(Data):
+    id: int
+
+class Scaled(Transformation):
+    orders: Input[Row]
+    result: Output[Row]
+
+@Scaled.implementation("sql")
+def scaled_sql():
+    return "SELECT id * dictGet('shop.amounts', 'amount', id) AS id FROM orders"
+
+class Known(Transformation):
+    rows: Input[Row]
+    result: Output[Row]
+
+@Known.portable
+def known(rows):
+    return rows.select("id")
+
+class Steps(Pipeline):
+    ids = Source(Row, type="file", path="ids.csv")
+    loaded = Source(Row, type="clickhouse", connection_ref="dw", table="shop.orders")
+    scaled = Scaled.step(orders=ids)
+    known = Known.step(rows=loaded)
+    a = Sink(scaled.result, connection_ref="dw", table="marts.a", strategy={"mode": "full_refresh"})
+    b = Sink(known.result, connection_ref="dw", table="marts.b", strategy={"mode": "full_refresh"})
 """
 MIRROR = {"mode": "incremental_merge", "unique_key": "id", "delete_missing": True}
 
@@ -38,8 +76,8 @@ def cli(tmp_path, monkeypatch, capsys):
     return run
 
 
-def environment(name, **keys):
-    warehouse = {"type": "clickhouse", "embedded": "dw"}
+def environment(name, database=None, **keys):
+    warehouse = {"type": "clickhouse", "embedded": "dw", "database": database}
     document = {"schema": "dpone.environment.v1", **keys}
     document["connections"] = {"dw": warehouse, "reader": dict(warehouse)}
     Path("environments").mkdir(exist_ok=True)
@@ -67,11 +105,22 @@ def pipeline(target, source=None, strategy=None, hooks=(), gates=()):
     Path("pipelines", name, "pipeline.yaml").write_text(yaml.dump(process))
 
 
-def execute(*statements):
-    from dpone.runtime.connections.endpoint import Endpoint
-    from dpone.runtime.sources import clickhouse
+def opened():
+    return closing(connect(Endpoint("dw", "clickhouse", embedded=str(Path("dw").resolve()))))
 
-    clickhouse.execute(statements, Endpoint("dw", "clickhouse", embedded=str(Path("dw").resolve())))
+
+@pytest.fixture
+def engine(cli):
+    """Keeps the engine from starting anew for each command, until this is closed."""
+    with ExitStack() as stack:
+        stack.enter_context(opened())
+        yield stack
+
+
+def execute(*statements):
+    with opened() as client:
+        for statement in statements:
+            client.command(statement)
 
 
 def rows(cli, sql, env="dev"):
@@ -84,7 +133,7 @@ def unprefixed(cli):
 
 
 @pytest.mark.slow
-def test_every_command_follows_the_prefix(cli):
+def test_every_command_follows_the_prefix(cli, engine):
     execute("CREATE DATABASE shop", "CREATE DATABASE rollups")
     execute("CREATE TABLE shop.rates ENGINE = MergeTree ORDER BY () AS SELECT 7 AS rate")
     known = {"type": "relationships", "column": "id", "to": "shop.orders", "field": "id"}
@@ -117,7 +166,9 @@ def test_every_command_follows_the_prefix(cli):
     assert pack.read_bytes() == same
     execute("DROP TABLE pr_marts.report")
     runtime = Path(sys.executable).with_name("dpone-runtime")
+    engine.close()
     subprocess.run([runtime, pack, "--bindings", pack.with_name("bindings.json")], check=True)
+    engine.enter_context(opened())
     assert rows(cli, "SELECT * FROM pr_marts.report") == [["3", "40", "7"]]
 
     execute("CREATE MATERIALIZED VIEW pr_shop.v TO marts.copy AS SELECT * FROM pr_shop.orders")
@@ -126,6 +177,25 @@ def test_every_command_follows_the_prefix(cli):
     assert "outside this environment's database_prefix" in error["message"]
     assert unprefixed(cli) == before
     assert rows(cli, "SELECT * FROM marts.report") == [["2", "30", "7"]]
+
+
+@pytest.mark.slow
+def test_python_steps_dictionaries_and_bare_names_follow_it(cli, engine):
+    execute("CREATE DATABASE shop")
+    execute("CREATE TABLE shop.orders ORDER BY id AS SELECT 9 AS id, 9 AS amount", NAMES)
+    environment("pr", "shop", database_prefix="pr_")
+    pipeline("shop.orders", hooks=[NAMES])
+    newer = "SELECT id FROM orders WHERE id > (SELECT coalesce(max(id), 0) FROM marts.recent)"
+    pipeline("marts.recent", newer, {"mode": "incremental_merge", "unique_key": "id"})
+    Path("ids.csv").write_text("id\n2\n")
+    Path("pipelines/steps").mkdir()
+    Path("pipelines/steps/pipeline.py").write_text(PYTHON)
+    cli("run orders --env pr")
+    cli("run --env pr")
+    greatest = ", ".join(
+        f"(SELECT max(id) FROM pr_marts.{name}) AS {name}" for name in ("a", "b", "recent")
+    )
+    assert rows(cli, f"SELECT {greatest}") == [["40", "2", "2"]]
 
 
 @pytest.mark.parametrize("value", [None, "", " ", "feature/x"])
@@ -169,7 +239,9 @@ def test_a_hook_that_reaches_past_the_prefix_must_be_decided(cli, hook, when_all
 
 
 @pytest.mark.slow
-def test_a_pull_request_leaves_the_sources_and_the_logs_of_others_alone(cli, pg, monkeypatch):
+def test_a_pull_request_leaves_the_sources_and_the_logs_of_others_alone(
+    cli, engine, pg, monkeypatch
+):
     monkeypatch.setenv("DPONE_CONN_SHOP", pg.url)
     pg.execute("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
     purge = {"id": "purge", "sql": "DELETE FROM orders", "mutates_source": True}
