@@ -100,7 +100,7 @@ def test_a_table_whose_rows_may_exist_nowhere_else_does_not_become_a_view(dw, lo
     dw.execute(then)
     rows = dw.rows()
     problem = dw.refuse(view(numbers(1)), "DPONE_TARGET_IS_TABLE", full_refresh=True)
-    dw.execute(problem.fixes[0].description.split("`", 1)[1].split("`, or")[0])
+    dw.execute(problem.fixes[0].description.splitlines()[1])
     dw.load(view(numbers(1)))
     assert dw.rows(table="t_old") == rows
 

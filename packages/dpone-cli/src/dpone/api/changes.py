@@ -54,7 +54,7 @@ def watch(
         danger, fix = log.danger, log.remedy or ""
         if whole and not log.name.startswith(used):
             danger = "is read by no pipeline, so it will fill the source's disk"
-            fix = "Remove it with `dpone changes drop unused --apply`, in this environment."
+            fix = "Remove it with `dpone changes drop unused --apply`."
         if danger:
             message = f"The log {log.name} of connection {log.connection!r} {danger}."
             problems += failure(

@@ -104,13 +104,15 @@ def invoke(args: Sequence[str], setting: str | None = None) -> int:
     from dpone.cli.outcome import from_exception, report
 
     outcome = from_exception(result) if isinstance(result, Exception) else result
-    return report(outcome, as_json=_asks_for_json(args))
+    environment = _option(args, "--env") or "dev"
+    return report(outcome, as_json=_option(args, "--format") == "json", environment=environment)
 
 
-def _asks_for_json(args: Sequence[str]) -> bool:
+def _option(args: Sequence[str], name: str) -> str | None:
     """Read from the raw words, so that a line that does not parse is answered in JSON too."""
-    words = list(takewhile(lambda word: word != "--", args))
-    return "--format=json" in words or ("--format", "json") in pairwise(words)
+    given = takewhile(lambda word: word != "--", args)
+    words = (part for word in given for part in word.split("=", word.startswith(f"{name}=")))
+    return dict(pairwise(words)).get(name)
 
 
 def main() -> None:

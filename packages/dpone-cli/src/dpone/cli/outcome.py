@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,11 @@ class Outcome:
     next_command: str | None = None
 
 
-def report(outcome: Outcome, *, as_json: bool) -> int:
+def report(outcome: Outcome, *, as_json: bool, environment: str) -> int:
     """Print the outcome, and return the exit status."""
+    errors = [problem.met_in(environment) for problem in outcome.errors]
+    warnings = [problem.met_in(environment) for problem in outcome.warnings]
+    outcome = replace(outcome, errors=errors, warnings=warnings)
     try:
         _print_json(outcome) if as_json else _print_text(outcome)
     except BrokenPipeError:

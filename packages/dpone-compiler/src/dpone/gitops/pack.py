@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import shlex
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,7 @@ def write_packs(
 ) -> list[str]:
     """Write each plan's pack, with any bindings beside it; with `check`, only compare."""
     files: dict[str, bytes] = {}
+    by_id = {plan.pipeline: plan for plan in plans}
     for plan in plans:
         folder = f".dpone/gitops/airflow/{plan.pipeline}"
         # Indented, since these packs are committed and reviewed.
@@ -52,7 +54,7 @@ def write_packs(
         for name, data in files.items():
             write_file(root / name, data)
     elif stale := [name for name, data in files.items() if not _fresh(root / name, data)]:
-        raise DponeError(*(_stale(root, name, bindings) for name in stale))
+        raise DponeError(*(_stale(root, name, by_id, bindings) for name in stale))
     return list(files)
 
 
@@ -70,10 +72,13 @@ def _fresh(path: Path, data: bytes) -> bool:
     return holds(path, data) or holds(path, data.replace(b"\n", b"\r\n"))
 
 
-def _stale(root: Path, name: str, bindings: Bindings | None) -> Problem:
+def _stale(root: Path, name: str, plans: dict[str, Plan], bindings: Bindings | None) -> Problem:
     state = "is not what the sources compile to" if (root / name).exists() else "is missing"
     environment = f" --env {bindings.environment}" if bindings else ""
-    command = f"dpone gitops airflow pack {Path(name).parent.name}{environment}"
+    plan = plans[Path(name).parent.name]
+    source = plan.files[0].path  # Outside pipelines/, an ID may find nothing.
+    ref = plan.pipeline if source.startswith("pipelines/") else shlex.quote(f"./{source}")
+    command = f"dpone gitops airflow pack {ref}{environment}"
     return Problem(
         code="DPONE_PACK_STALE",
         stage="pack",

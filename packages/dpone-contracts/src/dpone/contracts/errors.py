@@ -1,9 +1,14 @@
 """`dpone.error.v1`: what went wrong, where, and what to do next."""
 
+import re
+import shlex
 from enum import IntEnum
 from typing import Literal
 
 from dpone.contracts.model import Model
+
+# The commands that a fix may quote and that take --env.
+_IN_ENVIRONMENT = re.compile(r"(?<=`)dpone (?:changes|run|verify|status|dlq)\b[^`]*(?=`)")
 
 
 class Exit(IntEnum):
@@ -41,6 +46,20 @@ class Problem(Model):
     @property
     def place(self) -> str:
         return ":".join(str(part) for part in (self.path, self.line, self.column) if part)
+
+    def met_in(self, environment: str) -> "Problem":
+        """With --env in the commands that its fixes quote, which would otherwise act on dev."""
+
+        def with_option(command: re.Match[str]) -> str:
+            needed = environment != "dev" and " --env " not in command[0]
+            return command[0] + f" --env {shlex.quote(environment)}" * needed
+
+        texts = (_IN_ENVIRONMENT.sub(with_option, fix.description) for fix in self.fixes)
+        fixes = (
+            fix.model_copy(update={"description": text})
+            for fix, text in zip(self.fixes, texts, strict=True)
+        )
+        return self.model_copy(update={"fixes": tuple(fixes)})
 
 
 class DponeError(Exception):

@@ -96,10 +96,15 @@ def _unknown_key(
 ) -> Repair | None:
     name, known = str(keys[-1]), _fields(_type_at(model, keys[:-1]))
     homes = list(_homes(model, name))
+    homes = [home for home in homes if home.split(".")[0] == keys[0]] or homes
     match = meant(name, known)
     fix = choose(name, known)
     if len(homes) == 1 and homes[0]:
         match, fix = None, f"Move it under `{homes[0]}`."
+    elif (parts := name.split("."))[0] in known and all(map(str.isidentifier, parts)):
+        # Messages name a key by its path, which YAML does not take apart.
+        nested = "".join(f"{part}: {{" for part in parts[:-1]) + f"{parts[-1]}: …"
+        match, fix = None, f"Write each dot as a level: `{nested}{'}' * (len(parts) - 1)}`."
     elif name in _CREDENTIALS and "connection_ref" in known:
         match, fix = None, "Describe the connection in environments/dev.yaml, and name it here."
     problems.add("DPONE_KEY_UNKNOWN", mark, "This key is not known.", fix)

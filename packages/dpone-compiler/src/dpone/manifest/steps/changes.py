@@ -36,7 +36,7 @@ def _useless(source: Source, target: Target) -> tuple[str, str] | None:
         return "The predicate selects one interval, which is read whole.", "Remove `changes`."
     if masked := sorted(target.mask.keys() & target.strategy.unique_key):
         why = f"The log's keys are kept in ClickHouse, where {masked[0]} would be in clear."
-        fix = "Remove `changes`, and any set-up of this table with `dpone changes drop`."
+        fix = "Remove `changes`, and then any set-up with `dpone changes drop unused --apply`."
         return why, f"{fix} Or merge on a key that is not masked."
     if source.cursor:
         return "The log takes the place of the cursor.", "Remove `incremental_column`."

@@ -1,5 +1,6 @@
 """The project's shared macros. A pipeline reads, and packs, only the files whose macros it uses."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,9 +36,19 @@ class ProjectMacros:
         files = self.inputs.project.macro_files
         if len(found := [f for f in files if f"/{f}".endswith(f"/{imported}")]) == 1:
             return found[0]
-        advice = "Put it in a folder, and name that in dpone.yaml: `sql: {macros: macros}`."
+        name = posixpath.basename(imported)
+        if found:
+            fix = choose(imported, found)
+        elif files:
+            beside = posixpath.join(posixpath.dirname(files[0]), name)
+            fix = f"{choose(imported, files)} Or move it to {beside}, and import '{name}'."
+        else:
+            fix = (
+                f"Move it to macros/{name}, import '{name}', and name that folder in dpone.yaml:"
+                " `sql: {macros: macros}`."
+            )
         message = f"The project's macro files have no single {imported}."
-        raise Invalid(message, choose(imported, found or files, advice), "DPONE_TEMPLATE_INVALID")
+        raise Invalid(message, fix, "DPONE_TEMPLATE_INVALID")
 
     def text(self, path: str) -> str:
         text = sql_text(*self.inputs.read(path, "sql_file", folder=""))

@@ -144,7 +144,7 @@ def unfit(attempt: Attempt, field: Field, examples: Sequence[str]) -> DponeError
         retype = f"In the contract, give {name}"
         allow_null = f"In the contract, make {name} optional"
     if not examples:
-        aside = ", or set them aside with sink.options.dlq"
+        aside = ", or set those rows aside with sink.options.dlq.enabled: true"
         if to.element and not field.key:
             # The column for the flag keeps a NULL array apart from an empty one.
             flag = name + NULL_FLAG
@@ -162,7 +162,8 @@ def unfit(attempt: Attempt, field: Field, examples: Sequence[str]) -> DponeError
     if to.temporal:
         span = " (from {} to {})".format(*(limit.date() for limit in attempt.server.span(to)))
         if not is_current(attempt.step):
-            spelling = "If they are dates in another spelling, set source.options.date_format. "
+            spelling = "If they are dates in another spelling, set source.options.date_format,"
+            spelling += ' as in "%d/%m/%Y". '
     loss = f', or accept the loss with sink.options.on_out_of_range.{name}: clamp or "null"'
     fix = f"{retype} a type that holds them (String holds any)"
     fix += "" if to.family == "composite" else loss

@@ -189,7 +189,8 @@ def _check_changes(step: Step, shape: Shape, target: TableInfo) -> None:
     if gained and step.target.schema_evolution == "strict":
         raise _drift(
             f"The source gives {_listed(gained)}, which {table} lacks.",
-            "Set schema_evolution.mode to additive, or list it under exclude_columns.",
+            "Set sink.options.schema_evolution.mode to additive, or list it under"
+            " source.options.exclude_columns.",
         )
     for field in map(shape.field, shape.converted):
         old, strategy = target.columns[field.name].type, step.target.strategy

@@ -110,7 +110,7 @@ def not_set_up(table: object, what: str) -> DponeError:
     return failure(
         "DPONE_CHANGES_NOT_SET_UP",
         f"The log of {table} cannot be read: {what}.",
-        "Run `dpone changes setup`, with this --env. It prints the SQL, and with --apply runs it.",
+        "Run `dpone changes setup --apply`. Without --apply, it only prints the SQL.",
         stage="source",
         exit_code=Exit.LIVE,
     )
@@ -120,7 +120,8 @@ def cannot_log(subject: object, why: str, fix: str) -> DponeError:
     return failure(
         "DPONE_CHANGES_UNAVAILABLE",
         f"`changes: log` cannot follow {subject}: {why}.",
-        f"{fix} Or remove `changes: log`, and any set-up with `dpone changes drop`.",
+        f"{fix} Or remove `changes: log`, and then its set-up with"
+        " `dpone changes drop unused --apply`.",
         stage="source",
         exit_code=Exit.LIVE,
     )

@@ -206,5 +206,5 @@ def _require_replicated(state: Schema, engines: dict[str, str]) -> None:
             f"The state tables in {state.name} were made without `cluster`, so only this replica"
             " has them.",
             f"On this replica, run: DROP TABLE {', '.join(local)}. To keep them, set another"
-            " load_governance.audit.state_schema. The next run then reads everything.",
+            " sink.options.load_governance.audit.state_schema. The next run then reads everything.",
         )

@@ -50,10 +50,11 @@ def require_attached(schema: Schema, name: str, contents: Contents) -> None:
         + f", which the server set aside as {reason}" * bool(reason)
         + f", and {others:,} more in system.detached_parts" * bool(others)
         + ". A swap would destroy those rows.",
-        f"If the source still has them, run `{discard}`, and the next run reads everything."
-        " Otherwise repair and attach the part first, or restore a backup."
+        "Repair and attach the part, or restore a backup. Or, if the source still has those rows,"
+        f" give it up, and the next run reads everything:\n    {discard}"
         if reason
-        else f"Bring it back with `{alter} ATTACH PART {quoted}`, or give it up with `{discard}`.",
+        else "Bring it back with the first statement, or give it up with the second:"
+        f"\n    {alter} ATTACH PART {quoted}\n    {discard}",
     )
 
 

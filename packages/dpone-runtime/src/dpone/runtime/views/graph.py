@@ -191,8 +191,8 @@ def _describe(
         if not table.schema_name.startswith(request.database_prefix):
             raise refusal(
                 f"{writes} {table}, which is outside this environment's database_prefix.",
-                f"Drop it with `DROP VIEW {sql.table(own[0].view.name)}`, or make it write into a"
-                f" database that starts with {request.database_prefix}.",
+                f"Make it write into a database that starts with {request.database_prefix}, or"
+                f" run: DROP VIEW {sql.table(own[0].view.name)}",
             )
         if not (info := infos[table.schema_name].get(table.name)):
             raise refusal(

@@ -82,8 +82,8 @@ def require_replaceable(request: Request, listing: Listing) -> Contents | None:
         raise _refusal(
             f"{target} is a table, and a view in its place would lose rows that may exist nowhere"
             " else.",
-            f"Keep them with `RENAME TABLE {sql.table(target)} TO {old}`, or give them up with"
-            f" `DROP TABLE {sql.table(target)}`. Then run again.",
+            "Keep them with the first statement, or give them up with the second. Then run again."
+            f"\n    RENAME TABLE {sql.table(target)} TO {old}\n    DROP TABLE {sql.table(target)}",
         )
     require_attached(schema, target.name, found)
     return found

@@ -75,7 +75,10 @@ FROM pg_replication_slots WHERE database = current_database() AND slot_name ~ %s
 """
 _OLD_XIDS = 200_000_000
 _SET_UP_AGAIN = "Run `dpone changes setup --apply`. The next run then reads everything."
-_CATCH_UP = "Run its pipelines more often, or remove it with `dpone changes drop`."
+_CATCH_UP = (
+    "Run its pipelines more often. Or remove their `changes: log`, and then the log with"
+    " `dpone changes drop unused --apply`."
+)
 
 
 def require_set_up(connection: Connection, wanted: LoggedTable) -> str:
