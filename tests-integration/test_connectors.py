@@ -199,7 +199,18 @@ def test_another_instance_of_sql_server_is_another_origin():
 
     # A watermark is stored with its origin, so the first must never change.
     assert of() == of(login_timeout=5) == "db:None/erp"
-    assert len({of(), of(instance="A"), of(Instance="B")}) == 3
+    others = [of(instance="A"), of(Instance="B"), of(Server="x"), of(DSN="y"), of(Database="z")]
+    assert len({of(), *others}) == 6
+
+
+def test_a_plugins_options_are_part_of_its_origin_but_for_credentials():
+    source = QuerySource(connection=ConnectionRef(name="crm", type="plugin"), sql="SELECT 1")
+
+    def of(**options):
+        crm = Connection(type="plugin", plugin="toy", options=options)
+        return origin(source, Bindings(file_root="", connections={"crm": crm}))
+
+    assert of(tenant="a", token="1") == of(token="2", tenant="a") != of(tenant="b")
 
 
 def source_files(*but):

@@ -48,7 +48,8 @@ def env(mssql, tmp_path):
     (tmp_path / "dpone.yaml").write_text("schema: dpone.project.v1\n")
     (folder / "pipeline.yaml").write_text(PIPELINE.replace("SCHEMA", mssql.schema))
     (folder / "settle.sql").write_text(mssql.sql("SELECT 1\nGO\nEXEC $.Settle\nGO\n"))
-    return {"DPONE_CONN_SHOP": mssql.url, "DPONE_CONN_WAREHOUSE": f"chdb://{tmp_path}/data"}
+    url = mssql.at(trust_lookback=str(mssql.babelfish)).url  # Babelfish lists no transactions.
+    return {"DPONE_CONN_SHOP": url, "DPONE_CONN_WAREHOUSE": f"chdb://{tmp_path}/data"}
 
 
 def test_a_full_run_and_then_an_incremental_one(mssql, dpone, env):

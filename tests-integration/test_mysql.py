@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dpone.cli.main import invoke
 from testbed.fixtures_mysql import my as my
@@ -63,6 +64,34 @@ def test_twenty_awkward_tables_load_and_verify_with_no_edit(cli, my, monkeypatch
             assert cli(command)["warnings"] == []
         assert [step["status"] for step in cli("run")["steps"]] == ["loaded"] * 21
         assert len(cli("verify")["steps"]) == 21  # A difference would make it exit with 1.
+
+
+@pytest.mark.parametrize(
+    ("rights", "options"),
+    [
+        ("PROCESS, REPLICATION CLIENT, REPLICATION SLAVE", {"changes": "log"}),
+        ("PROCESS", {"incremental_column": "updated_at", "changes": "cursor"}),
+    ],
+)
+def test_a_large_table_is_scaffolded_by_the_log_if_that_is_ready(
+    cli, my, monkeypatch, rights, options
+):
+    monkeypatch.setattr("dpone.runtime.inspect.survey._TIME_CURSOR_FROM", 0)
+    my.execute("CREATE TABLE t (id int PRIMARY KEY, updated_at datetime)")
+    with my.user(f"SELECT ON {my.database}.*", f"{rights} ON *.*") as user:
+        monkeypatch.setenv("DPONE_CONN_MYSQL_DEV", user.url)
+        cli(f"init pipeline shop --from mysql_dev:{my.database}.*")
+    written = yaml.safe_load(Path("pipelines/shop/pipeline.yaml").read_text())
+    [entry] = written["schemas"][my.database]["tables"]
+    assert entry["overrides"]["source"]["options"] == options
+
+
+@pytest.mark.parametrize("kind", ["mssql", "mysql"])
+def test_a_recipe_trusts_no_cursor_unasked(cli, kind):
+    for name, given in {"whole": "", "logged": "--param changes=log"}.items():
+        cli(f"init pipeline {name} --recipe {kind}-to-clickhouse-incremental {given}")
+    sources = (plan["steps"][0]["source"] for plan in cli("plan")["plans"])
+    assert {(s.get("cursor"), s.get("changes")) for s in sources} == {(None, None), (None, "log")}
 
 
 def test_the_recipe_runs_and_is_sampled(cli, my, monkeypatch, tmp_path_factory):

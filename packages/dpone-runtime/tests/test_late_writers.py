@@ -87,7 +87,7 @@ def test_a_standby_may_pause(dw, load, monkeypatch):
             while ids(copy) != ids(main):
                 time.sleep(0.02)
 
-        monkeypatch.setenv("DPONE_CONN_SHOP", copy.url)
+        monkeypatch.setenv("DPONE_CONN_SHOP", f"{copy.url}?trust_lookback=true")
         main.execute(f"{TABLE}; {OLD}; INSERT INTO t (v, at) VALUES ('soon', now() + '1.5 s')")
         while not copy.query("SELECT FROM pg_tables WHERE tablename = 't'"):
             time.sleep(0.02)
@@ -121,7 +121,7 @@ def test_rows_that_one_statement_stamped_long_ago_are_not_read_again(dw, shop, s
 
 
 @pytest.mark.slow
-def test_a_transaction_on_the_primary_holds_back_a_standbys_watermark(dw, monkeypatch):
+def test_a_transaction_on_the_primary_holds_back_a_standbys_watermark(dw, monkeypatch, caplog):
     def replayed():
         primary.execute(f"SET synchronous_commit = on; {ADD}")
         while ids(replica) != ids(primary):
@@ -130,7 +130,7 @@ def test_a_transaction_on_the_primary_holds_back_a_standbys_watermark(dw, monkey
     with postgres_server() as primary:
         primary.execute(TABLE)
         with standby(primary) as replica, primary.connect() as slow:
-            monkeypatch.setenv("DPONE_CONN_SHOP", replica.url)
+            monkeypatch.setenv("DPONE_CONN_SHOP", f"{replica.url}?trust_lookback=true")
             with slow.transaction():
                 slow.execute("INSERT INTO t (v, at) VALUES ('late', now() - interval '1 day')")
                 replayed()
@@ -138,3 +138,13 @@ def test_a_transaction_on_the_primary_holds_back_a_standbys_watermark(dw, monkey
             replayed()
             dw.load(load)
             assert dw.rows("id") == ids(primary)
+
+            # One that has not written yet leaves no trace there.
+            monkeypatch.setenv("DPONE_CONN_SHOP", replica.url)
+            with slow.transaction():
+                replayed()
+                dw.load(load)
+                slow.execute("INSERT INTO t (v, at) VALUES ('late', now() - interval '1 day')")
+            replayed()
+            dw.load(load)
+            assert dw.rows("id") == ids(primary) and "trust_lookback" in caplog.text

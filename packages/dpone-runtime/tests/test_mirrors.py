@@ -190,6 +190,14 @@ def test_a_run_with_a_past_interval_reads_that_again(dw, source, strategy):
     assert dw.load(strategy(BY_TIME)).rows_read == 1
 
 
+def test_a_mirror_that_must_read_everything_reads_beyond_its_interval(dw, source):
+    day = Interval(start=datetime(2024, 1, 5, tzinfo=UTC), end=datetime(2024, 1, 6, tzinfo=UTC))
+    dw.load(load := merge(BY_TIME, delete_missing=True))
+    source.execute("ALTER TABLE t ALTER v TYPE text USING 'b'")
+    dw.load(load, interval=day)
+    assert equal(dw, source)
+
+
 def test_an_append_does_not_read_edited_rows_again_after_maintenance(dw, source):
     dw.load(append(BY_TIME))
     source.execute("UPDATE t SET v = 'b' WHERE id < 10")

@@ -116,3 +116,10 @@ def test_a_key_that_changes_only_its_case_stays_one_row(dw, source, options):
     source.execute("UPDATE $.t SET id = 'SKU-7', n = 2 WHERE id = 'sku-7'")
     dw.load(load)
     assert equal(dw, source)
+
+
+def test_a_column_that_can_change_untracked_is_refused(dw, tracked):
+    tracked.execute("ALTER TABLE $.t ADD old ntext")
+    refusal = dw.refuse(load_of(tracked, changes="log"), "DPONE_CHANGES_UNAVAILABLE")
+    assert "UPDATETEXT" in refusal.message
+    dw.load(load_of(tracked, changes="log", exclude_columns=("old",)))

@@ -49,7 +49,8 @@ class Route:
 
 @pytest.fixture
 def route(mssql, tmp_path, monkeypatch):
-    monkeypatch.setenv("DPONE_CONN_SHOP", mssql.url)
+    # Babelfish lists no transactions.
+    monkeypatch.setenv("DPONE_CONN_SHOP", mssql.at(trust_lookback=str(mssql.babelfish)).url)
     embedded = Connection(type="clickhouse", embedded=str(tmp_path / "data"))
     bindings = Bindings(file_root=str(tmp_path), connections={"warehouse": embedded})
     with closing(connect(resolve(WAREHOUSE, bindings))) as client:

@@ -1,9 +1,11 @@
 """A MySQL watermark waits for open transactions, and is trusted only on evidence."""
 
 import time
+from datetime import UTC, datetime
 
 import pytest
 
+from dpone.contracts.run import Interval
 from dpone.runtime.extract import mirror
 from testbed.fixtures_loads import merge
 from testbed.fixtures_mysql import my as my
@@ -19,6 +21,7 @@ START = """
 CREATE TABLE `t-1` (id int PRIMARY KEY, v enum('a', 'b'), at timestamp(6) NOT NULL DEFAULT NOW(6));
 INSERT INTO `t-1` VALUES (1, 'a', '2020-01-01'), (2, 'a', '2021-01-01')
 """
+TODAY = Interval(start=datetime(2025, 1, 1, tzinfo=UTC), end=datetime(2025, 1, 2, tzinfo=UTC))
 
 
 def by_cursor(my, lookback=0):
@@ -74,9 +77,24 @@ def test_old_rows_that_may_have_changed_are_read_again(dw, my, change):
     assert dw.rows("id, v") == [f"{n}|{v}" for n, v in my.query("SELECT id, v FROM `t-1`")]
 
 
+@pytest.mark.parametrize("name", ["t-1", "v"])
+def test_a_mirror_trusts_a_cursor_only_when_told_to(dw, my, caplog, name):
+    my.execute(f"{START}; ALTER TABLE `t-1` ENGINE = MyISAM" if name == "v" else START)
+    my.execute("CREATE VIEW v AS SELECT * FROM `t-1`")
+    told, plain = (
+        merge(table(my, name, cursor="at", changes=changes), delete_missing=True, audit=False)
+        for changes in ("cursor", None)
+    )
+    dw.load(told)
+    assert dw.load(told).rows_read == 1 and "whole source" not in caplog.text
+    my.execute("UPDATE `t-1` SET v = 'b' WHERE id = 1")
+    dw.load(plain, interval=TODAY)
+    assert dw.rows("id, v") == ["1|b", "2|a"] and "`changes: cursor`" in caplog.text
+
+
 def test_a_mirror_of_a_table_with_no_snapshot_shows_one_moment(dw, my, monkeypatch):
     my.execute(f"{START}; ALTER TABLE `t-1` ENGINE = MyISAM")
-    step = merge(table(my, "t-1", cursor="at"), delete_missing=True, audit=False)
+    step = merge(table(my, "t-1", cursor="at", changes="cursor"), delete_missing=True, audit=False)
     dw.load(step)
 
     def after_a_write(*given, real=mirror.Comparison.deletes):

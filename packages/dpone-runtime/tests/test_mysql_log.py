@@ -385,7 +385,9 @@ def test_a_replica_is_mirrored_though_it_does_not_log_what_it_applies(dw, monkey
         with mysql.open_reader(
             table(replica, cursor="id"), from_url("shop", replica.url)
         ) as reader:
-            assert reader.history.writers("id")["the delay of replication 1"] is None
+            *_, delay, unseen = reader.history.writers("id").items()
+        assert delay == ("the delay of replication 1", None)
+        assert "this replica cannot see" in unseen[0] and unseen[1] == float("inf")
 
 
 WRITES = [

@@ -48,7 +48,7 @@ class Connector(NamedTuple):
     may_be_queue: bool = False  # Whether reading a table may take its rows away.
     row_versions: bool = False  # Whether it can tell which rows were written since an earlier read.
     change_log: bool = False  # Whether it has a log for `changes: log`.
-    instance_option: str | None = None  # The option that picks one of several servers on a host.
+    address_options: tuple[str, ...] = ()  # Those that can lead to another server or database.
 
     def default_port(self, protocol: str | None = None, *, secure: bool = False) -> int | None:
         for scheme in self.schemes:
@@ -63,6 +63,7 @@ POSTGRES = Connector(
     airflow_types=("postgres", "postgresql"),
     row_versions=True,
     change_log=True,
+    address_options=("host", "hostaddr", "port", "dbname", "service", "options"),
     syntax=Syntax(
         string=r"[eE]'(?:[^'\\]|''|\\.)*+'|'(?:[^']|'')*+'"
         r"|(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)",
@@ -81,7 +82,7 @@ SQL_SERVER = Connector(
     schemes=(Scheme("mssql", 1433),),
     airflow_types=("mssql", "odbc"),
     change_log=True,
-    instance_option="instance",
+    address_options=("instance", "server", "addr", "address", "dsn", "servername", "database"),
     syntax=Syntax(
         string=r"[nN]?'(?:[^']|'')*+'",
         quoted=r'"(?:[^"]|"")*+"|\[(?:[^\]]|\]\])*+\]',
@@ -103,7 +104,7 @@ MYSQL = Connector(
     airflow_types=("mysql", "mariadb"),
     has_schemas=False,
     change_log=True,
-    instance_option="unix_socket",
+    address_options=("unix_socket", "unix-socket"),
     syntax=Syntax(
         skipped=r"\s+|(?:--(?![!-~\x80-\U0010ffff])|\#)[^\n]*",
         comment=r"/\*(?!M?!)",  # The server runs what is in /*! … */.

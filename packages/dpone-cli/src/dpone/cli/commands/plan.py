@@ -109,6 +109,8 @@ def _extent(step: Step, reading: ReadPlan) -> str:
         return f"from the watermark of {cursor}, less {lookback}"
     if reading.by_interval:
         return f"where {cursor} is in the run's interval, if it has one"
+    if reading.has_cursor(step) and not may_use_versions(step):
+        return f"whole, unless {cursor} is a rowversion; `changes: cursor` would trust any other"
     return f"whole; {cursor} says which row is newer"
 
 

@@ -152,7 +152,7 @@ def _summary(added: Sequence[Surveyed], whole: Sequence[Surveyed]) -> list[Line]
     if trusting := [(t.name, t.cursor or "") for t in added if t.trusts_cursor]:
         lines += ["These miss an update that leaves their cursor as it was:"]
         lines += indent(table(("table", "cursor"), trusting))
-        lines += ["To miss none, remove incremental_column, and for speed add `changes: log`."]
+        lines += ["To miss none, remove incremental_column, and set `changes: log`."]
     if whole:
         rows = [(t.name, f"{t.rows or 0:,}", Span(t.no_cursor or "", "dim")) for t in whole]
         lines += ["Every run reads these in full:"]

@@ -74,7 +74,7 @@ class SourceOptions(FileKeys):
     incremental_column: Name | None = key("The cursor. Without it, a run reads everything.", None)
     lookback: Duration | None = key("How far behind the watermark to read again; 15m.", None)
     changes: Literal["log", "cursor"] | None = key(
-        "Find changes in the source's log, or trust the cursor where row versions would serve.",
+        "Find changes in the source's log, or let a mirror trust its cursor to show every update.",
         None,
     )
     columns: Names | None = key("Load only these columns.", None, min_length=1)

@@ -7,14 +7,14 @@ from urllib.parse import quote, quote_plus
 
 from dpone.runtime.connections.endpoint import Endpoint
 
-_SECRET_OPTION = re.compile(
+SECRET_OPTION = re.compile(
     "password|passwd|pwd|secret|token|(access|account|api|client|sas)_?key", re.I
 )
 
 
 def scrub(text: str, endpoint: Endpoint) -> str:
     """A driver's message with every spelling of every secret replaced by `***`."""
-    secrets = [value for key, value in endpoint.options.items() if _SECRET_OPTION.search(key)]
+    secrets = [value for key, value in endpoint.options.items() if SECRET_OPTION.search(key)]
     secrets += endpoint.secrets
     if endpoint.password:
         basic = _bytes(f"{endpoint.username or 'default'}:{endpoint.password}")

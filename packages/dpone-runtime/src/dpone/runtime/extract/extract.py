@@ -16,7 +16,7 @@ from dpone.runtime.extract.evolution import Evolution
 from dpone.runtime.extract.growth import Outgrown, require_read_again
 from dpone.runtime.extract.history import require_history_kept
 from dpone.runtime.extract.mask_changes import require_same_masks
-from dpone.runtime.extract.means import ReadPlan, open_source
+from dpone.runtime.extract.means import ReadPlan, open_source, why_not_by_cursor
 from dpone.runtime.extract.shape import Shape, choose_or_explain, match
 from dpone.runtime.extract.stage import Staged, stage
 from dpone.runtime.extract.staging_table import (
@@ -204,6 +204,9 @@ def _read(
             queued
         )
     checkpoint = read.checkpoint(staged.aggregate)
+    distrusted = plan.has_cursor(step) and not (plan.uses_checkpoint(step) or checkpoint)
+    if distrusted and staged.rows and not (digest.usable or request.options.replay):
+        reporter.reading_everything(why_not_by_cursor(step))
     publishable = as_target or (alike and not staged.rejects)
     return Extracted(
         attempt,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from dpone.contracts.checkpoints import log_facts, may_use_versions, trusts_cursor
+from dpone.contracts.connectors import connector
 from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.server import Server, clock
 from dpone.runtime.extract.destination import destination
@@ -17,6 +18,7 @@ from dpone.runtime.sources.log import Log, log_name
 from dpone.runtime.sources.own_target import for_a_load
 from dpone.runtime.sources.queue import QueueSource
 from dpone.runtime.sources.registry import (
+    cursor_shows_all,
     guessing_types,
     history_of,
     lacks_snapshot,
@@ -45,9 +47,11 @@ class ReadPlan:
     by_interval: bool = False
     by_partition: bool = False  # Staging needs the target's partitions.
 
+    def has_cursor(self, step: Step) -> bool:
+        return self.incremental and bool(step.source.cursor) and is_current(step)
+
     def uses_checkpoint(self, step: Step) -> bool:
-        by_cursor = self.incremental and bool(step.source.cursor) and is_current(step)
-        return by_cursor and trusts_cursor(step)
+        return self.has_cursor(step) and trusts_cursor(step)
 
 
 @contextmanager
@@ -62,11 +66,13 @@ def open_source(
     with request.open_reader() as reader:
         empty = _starts_from_nothing(request, plan, target)
         reader = for_a_load(reader, client.endpoint, step.target, target.info, empty=empty)
-        source: Source = (scan := Scan(reader, step, client.endpoint, request.selected))
+        scan = Scan(reader, step, client.endpoint, request.selected, plan.by_interval)
+        source: Source = scan
         history, whole = history_of(reader), not request.selected
         # By its cursor, a mirror would take its rows from one moment and its keys from another.
         torn = step.target.strategy.delete_missing and lacks_snapshot(reader)
-        by_cursor = whole and plan.uses_checkpoint(step) and not torn
+        by_cursor = whole and plan.has_cursor(step) and not torn
+        by_cursor = by_cursor and (trusts_cursor(step) or cursor_shows_all(reader))
         by_versions = whole and bool(history) and plan.by_key and may_use_versions(step)
         log = _log(request, reader, server) if whole and plan.by_key else None
         if with_ledger := ledger_of(reader):
@@ -78,6 +84,17 @@ def open_source(
             facts = _log_evidence(step, target) if log else {}
             source = TrackedSource(source, scan, history, request.origin, by_versions, log, facts)
         yield request.columns.wrap(source), partial(guessing_types, reader)
+
+
+def why_not_by_cursor(step: Step) -> str:
+    """For a merge that has a cursor, and whose read left no checkpoint."""
+    source = step.source
+    why = f"an update may leave {source.cursor} as it was"
+    if not source.connection:
+        return why
+    has_log = source.table and connector(source.connection.type).change_log
+    log = ", or put `changes: log` in its place" if has_log else ""
+    return f"{why}. To trust it, add `changes: cursor`{log}"
 
 
 def _log_evidence(step: Step, target: TargetState) -> dict[str, str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import cast
 
 from dpone.contracts.connectors import connector
 from dpone.contracts.errors import DponeError, Exit, failure
@@ -11,6 +12,7 @@ from dpone.contracts.plan import ConnectionRef, TableSource
 from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.extract.evolution import as_first_loaded
 from dpone.runtime.sources import registry
+from dpone.runtime.sources.log import LoggedTable, LogModule
 from dpone.runtime.sources.sessions import Sessions
 from dpone.runtime.sources.source import CatalogueTable, Column
 
@@ -28,7 +30,7 @@ _MODIFIED = re.compile(
 
 @dataclass(frozen=True)
 class Surveyed:
-    """A table is a `mirror`, by its `cursor` or else by row versions, or has a reason why not.
+    """A table is a `mirror`, by its `cursor`, its log or row versions, or has a reason why not.
 
     One that is `unreadable` says why.
     """
@@ -40,7 +42,7 @@ class Surveyed:
     mirror: bool = False
     cursor: str | None = None
     trusts_cursor: bool = False  # Whether it is the application that must move it.
-    says_so: bool = False  # Whether it needs `changes: cursor`, without which it is read whole.
+    by_log: bool = False
     no_cursor: str | None = None
     unreadable: str | None = None
 
@@ -101,12 +103,23 @@ def _surveyed(sessions: Sessions, source: TableSource, listed: CatalogueTable) -
         return replace(table, mirror=True, cursor=version)
     if (rows or 0) < _TIME_CURSOR_FROM:
         return replace(table, no_cursor="small, and has no row versions")
+    if _log_is_ready(sessions, source, key):
+        return replace(table, mirror=True, by_log=True)
     if len(cursors) > 1:
         return replace(table, no_cursor=f"{' or '.join(cursors)} may be the cursor")
     if not cursors:
         return replace(table, no_cursor="no modification time or rowversion")
-    told = connector(source.connection.type).row_versions
-    return replace(table, mirror=True, cursor=cursors[0], trusts_cursor=True, says_so=told)
+    return replace(table, mirror=True, cursor=cursors[0], trusts_cursor=True)
+
+
+def _log_is_ready(sessions: Sessions, source: TableSource, key: tuple[str, ...]) -> bool:
+    """Whether the source's log serves this table as it is, with nothing to set up."""
+    if not connector(source.connection.type).change_log:
+        return False
+    database = registry.database(source.connection, sessions.bindings)
+    wanted = LoggedTable("dpone", source.table, key)
+    script = cast(LogModule, database.module).log_setup([wanted], database.endpoint)
+    return not (script.statements or script.problems)
 
 
 def _modification_times(columns: Sequence[Column]) -> list[str]:

@@ -86,7 +86,7 @@ def read_target(request: Request, lock: Lock, *, compares: bool) -> TargetState:
     explained = not info.keeps_every_row or contents.last_delete > entry.last_delete
     if rows < entry.rows and not (explained and rows):
         if compares and not explained:
-            request.reporter.warn(*_lost_rows(request, rows, entry.rows).problems)
+            request.reporter.warn(*lost_rows(request, rows, entry.rows).problems)
         entry = entry.without_checkpoints()
     state = replace(TargetState.of(info, entry, request.writer_name, target), table=table)
     left = state.writer.position and state.writer.left
@@ -127,7 +127,7 @@ def _at_rest(request: Request, schema: Schema) -> tuple[TableInfo, Contents] | E
             return info, contents
 
 
-def _lost_rows(request: Request, rows: int, due: int) -> DponeError:
+def lost_rows(request: Request, rows: int, due: int) -> DponeError:
     return failure(
         "DPONE_TARGET_LOST_ROWS",
         f"{request.step.target.table} has {rows:,} rows, and its last load left {due:,}."

@@ -113,8 +113,10 @@ class CursorSource:
     def _before_snapshot(self, cursor: Field) -> tuple[str | None, Mapping[str, float | None]]:
         """The ceiling and the writers. They are asked once, since all reads share a snapshot."""
         if not self._asked:
-            self._asked["ceiling"] = self.scan.reader.ceiling(cursor.source)
-            self._asked["writers"] = self.history.writers(cursor.name) if self.history else {}
+            ceiling = self._asked["ceiling"] = self.scan.reader.ceiling(cursor.source)
+            # A number's ceiling is already below whatever an open transaction holds.
+            history = self.history if cursor.type.temporal or ceiling is None else None
+            self._asked["writers"] = history.writers(cursor.name) if history else {}
         return self._asked["ceiling"], self._asked["writers"]
 
     def _now(self, ages: Mapping[str, float | None], before: _Position) -> _Position:

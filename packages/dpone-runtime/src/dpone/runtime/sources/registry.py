@@ -14,6 +14,7 @@ from dpone.contracts.plan import ConnectionRef, FileSource, PythonSource, Source
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.connections.prefix import require_confined
 from dpone.runtime.connections.resolve import resolve
+from dpone.runtime.connections.scrub import SECRET_OPTION
 from dpone.runtime.sources.changes import Source as ChangeSource
 from dpone.runtime.sources.log import LogReader
 from dpone.runtime.sources.plugins import load_plugin
@@ -149,6 +150,11 @@ def lacks_snapshot(reader: Reader) -> bool:
     return getattr(reader, "lacks_snapshot", False)
 
 
+def cursor_shows_all(reader: Reader) -> bool:
+    """Whether the source itself moves the cursor whenever a row changes."""
+    return bool(getattr(reader, "cursor_shows_all", bool)())
+
+
 def ledger_of(reader: Reader) -> Callable[..., ChangeSource] | None:
     """For a reader that remembers in the target what it has loaded: makes a source of its scan."""
     return getattr(reader, "tracked", None)
@@ -163,8 +169,15 @@ def origin(source: Source, bindings: Bindings) -> str:
     for connection in source.connections:
         with suppress(DponeError):
             endpoint = resolve(connection, bindings)
-            option = connector(endpoint.type).instance_option
-            named = [text for key, text in endpoint.options.items() if key.lower() == option]
-            server = "\\".join([str(endpoint.host), *filter(None, named)])
+            server = "\\".join([str(endpoint.host), *_further_address(endpoint)])
             return f"{server}:{endpoint.port}/{endpoint.database}"
     return ""
+
+
+def _further_address(endpoint: Endpoint) -> list[str]:
+    """What else may pick the data. For a plugin that is any option but a credential."""
+    if endpoint.type != PLUGIN.type:
+        options = {key.lower(): text for key, text in endpoint.options.items() if text}
+        return [options[key] for key in connector(endpoint.type).address_options if key in options]
+    plain = sorted(each for each in endpoint.options.items() if not SECRET_OPTION.search(each[0]))
+    return [f"{key}={text}" for key, text in plain]

@@ -17,12 +17,16 @@ from dpone.runtime.sources.source import Column, Reader, Window
 
 @dataclass(frozen=True)
 class Scan:
-    """`selected` is the interval that the source's own SQL selects, if it does."""
+    """`selected` is the interval that the source's own SQL selects, if it does.
+
+    Unless it goes `by_interval`, a run's interval never narrows a read.
+    """
 
     reader: Reader
     step: Step
     target: Endpoint
     selected: Interval | None = None
+    by_interval: bool = True
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         columns = self.reader.describe(wanted)
@@ -36,7 +40,8 @@ class Scan:
         cursor = cursor_field(self.step, fields)
         if self.selected:
             return replace(self.within(fields, None), covers=self.selected)
-        if interval and cursor and cursor.type.temporal and is_current(self.step):
+        narrows = self.by_interval and is_current(self.step)
+        if narrows and interval and cursor and cursor.type.temporal:
             return self.within(fields, covering(cursor, interval))
         return self.within(fields, None)
 

@@ -24,13 +24,16 @@ parameters:
     type: string
     minLength: 1
     default: id
+  changes:
+    description: With `log`, only changed rows are read, after `dpone changes setup`.
+    type: [string, "null"]
+    enum: [log, null]
+    default: null
   incremental_column:
-    description: >-
-      The cursor. An update that does not move it is missed, unless you put `changes: log` in its
-      place.
-    type: string
+    description: A rowversion, or another cursor that every update must move.
+    type: [string, "null"]
     minLength: 1
-    default: updated_at
+    default: null
   sink_connection:
     description: The ClickHouse connection to load into.
     type: string
@@ -51,6 +54,7 @@ pipeline:
         connection_ref: ${source_connection}
         table: {schema: "${source_schema}", name: "${source_table}"}
         options:
+          changes: ${changes}
           incremental_column: ${incremental_column}
       sink:
         type: clickhouse

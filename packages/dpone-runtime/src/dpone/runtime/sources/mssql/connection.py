@@ -13,7 +13,7 @@ from typing import Any
 
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.runtime.connections.endpoint import Endpoint
-from dpone.runtime.sources import locks
+from dpone.runtime.sources import locks, lookback
 
 _OUR_OPTIONS = (
     "instance",
@@ -22,6 +22,7 @@ _OUR_OPTIONS = (
     "masked_values",
     "row_security",
     locks.OPTION,
+    lookback.OPTION,
 )
 _SWITCHES = ("encrypt", "trustservercertificate", "trusted_connection", "multisubnetfailover")
 # Each can lead to another machine, whatever the connection's host is.
@@ -84,6 +85,7 @@ def driver_module(endpoint: Endpoint) -> Any:
 
 def connect(endpoint: Endpoint) -> Any:
     module, text = driver_module(endpoint), connection_string(endpoint)
+    lookback.is_trusted(endpoint)  # A bad value fails every use, not only a read by a cursor.
     seconds = option(endpoint, "login_timeout") or "15"
     if not re.fullmatch("[0-9]{1,4}", seconds):
         raise invalid(endpoint, f"has the login_timeout {seconds!r}", "Give it in whole seconds.")

@@ -54,6 +54,9 @@ SELECT 1 FROM (SELECT ? AS t, ? AS c) AS asked
 WHERE HAS_PERMS_BY_NAME(t, 'OBJECT', 'UNMASK', c, 'COLUMN') = 1
   OR HAS_PERMS_BY_NAME(t, 'OBJECT', 'UNMASK', QUOTENAME(c), 'COLUMN') = 1
   OR HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1"""
+_UNSTEADY = """
+SELECT name FROM sys.columns WHERE object_id = OBJECT_ID(?) AND is_computed = 1
+  AND COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 0"""
 _NAMES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES"
 
 
@@ -111,6 +114,11 @@ def masked(session: Session, table: str) -> list[str]:
     columns = session.query(_MASKABLE, table)
     found = [c for c, has_mask in columns if has_mask and not session.query(_UNMASKED, table, c)]
     return found and found + [c for c, has_mask in columns if not has_mask]
+
+
+def unsteady(session: Session, table: str) -> list[str]:
+    """The computed columns that can change with no write, such as one that reads the clock."""
+    return [name for (name,) in session.query(_UNSTEADY, table)]
 
 
 def query_fields(session: Session, relation: tsql.Relation) -> list[ServerColumn]:

@@ -17,15 +17,16 @@ from dpone.runtime.sources.mssql import (
     batches,
     concealed,
     connection,
+    history,
     isolation,
     metadata,
     tracking,
     tsql,
 )
-from dpone.runtime.sources.mssql.history import SqlServerHistory
 from dpone.runtime.sources.mssql.session import Session
 from dpone.runtime.sources.mssql.types import ServerColumn
 from dpone.runtime.sources.mssql.window import TIMES, condition
+from dpone.runtime.sources.predicates import is_row_local, names_in
 from dpone.runtime.sources.source import Changes, Column, Opener, Window
 
 # Some drivers set a TEXTSIZE, at which the server cuts (max) values without a word. In a
@@ -84,17 +85,28 @@ class Reader:
         self._fields = {field.name: field for field in fields}
         self._endpoint, self._level = endpoint, ""
         self._plain = self._relation, self._conditions  # As the pipeline has them.
-        self.history = SqlServerHistory(session, self._relation.source if self._is_table else None)
+        table = self._relation.source if self._is_table else None
+        stored = session.query(history.STORAGE, table) if table and source.cursor else []
+        self.history = history.SqlServerHistory(
+            session, endpoint, self._reach, table, [each for (each,) in stored]
+        )
+
+    def cursor_shows_all(self) -> bool:
+        """Whether no row can change without the cursor: a rowversion, and nothing but the table."""
+        source, cursor = self._source, self._fields.get(self._source.cursor or "")
+        if not (self._is_table and cursor and cursor.kind == "rowversion"):
+            return False
+        filtered = names_in(source.predicate, "mssql")
+        unsteady = metadata.unsteady(self._session, self._relation.source)
+        return is_row_local(source.predicate, "mssql") and not any(
+            self._loads(name) or name.lower() in filtered for name in unsteady
+        )
 
     def log(self, key: Sequence[str], store: KeyStore) -> tracking.TrackedTable:
         source, session = self._source, self._session
         assert isinstance(source, TableSource)
-
-        def loads(name: str) -> bool:
-            return name in (source.columns or [name]) and name not in source.exclude_columns
-
         wanted = LoggedTable(store.name, source.table, tuple(key))
-        begun = tracking.require_set_up(session, self._endpoint, wanted, loads)
+        begun = tracking.require_set_up(session, self._endpoint, wanted, self._loads)
         self._begin()
         [(oldest, current)] = session.query(tracking.VERSIONS, self._relation.source)
         if oldest is None or current is None:
@@ -144,6 +156,10 @@ class Reader:
     def count(self, window: Window | None) -> int:
         self._begin()
         return int(self._session.query(self._select(["COUNT_BIG(*)"], window))[0][0])
+
+    def _loads(self, name: str) -> bool:
+        source = self._source
+        return name in (source.columns or [name]) and name not in source.exclude_columns
 
     def _changed_since(self, table: str, key: Sequence[str], version: int) -> Changes:
         listed = tracking.CHANGES.format(table=self._relation.source, version=version)

@@ -45,9 +45,9 @@ SELECT c.name FROM sys.indexes AS i
 JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id
 JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id
 WHERE i.object_id = OBJECT_ID(?) AND i.is_primary_key = 1 AND k.key_ordinal > 0"""
-_UNSTEADY = """
-SELECT name FROM sys.columns WHERE object_id = OBJECT_ID(?) AND is_computed = 1
-  AND COLUMNPROPERTY(object_id, name, 'IsDeterministic') = 0"""
+_OLD_LARGE_TYPES = """
+SELECT name FROM sys.columns
+WHERE object_id = OBJECT_ID(?) AND TYPE_NAME(system_type_id) IN ('text', 'ntext', 'image')"""
 # A table that dpone turned tracking on for is marked with the name of each log that uses it.
 _MARKS = """
 SELECT CAST(p.name AS nvarchar(128)), SCHEMA_NAME(t.schema_id), t.name
@@ -83,10 +83,13 @@ def require_set_up(
     name = tsql.table(wanted.table)
     for what, _ in _missing(session, endpoint, wanted):
         raise not_set_up(wanted.table, what)
-    for (column,) in session.query(_UNSTEADY, name):
-        if loads(column):
-            why = f"the computed column {column} can change with no write"
-            raise cannot_log(wanted.table, why, "List it in exclude_columns.")
+    for column in filter(loads, metadata.unsteady(session, name)):
+        why = f"the computed column {column} can change with no write"
+        raise cannot_log(wanted.table, why, "List it in exclude_columns.")
+    for column in filter(loads, (each for (each,) in session.query(_OLD_LARGE_TYPES, name))):
+        why = f"UPDATETEXT can change {column}, and Change Tracking does not record that"
+        fix = "List it in exclude_columns, or make it an nvarchar(max) or a varbinary(max)."
+        raise cannot_log(wanted.table, why, fix)
     return int(session.query(TABLE, name, name)[0][0] or 0)
 
 

@@ -1,11 +1,11 @@
 """The evidence that old rows are still what they were, and who may yet add rows with old stamps."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass
 
 from dpone.contracts.model import sha256
+from dpone.runtime.sources import lookback
 from dpone.runtime.sources.mysql.session import Session
 from dpone.runtime.sources.mysql.tables import Relation
 
@@ -18,6 +18,11 @@ SELECT TABLE_ID, NAME FROM information_schema.{} WHERE NAME = %s OR LEFT(NAME, %
 _OLDEST_STATEMENT = """
 SELECT MAX(TIME) FROM information_schema.PROCESSLIST
 WHERE COMMAND IN ('Query', 'Execute') AND USER <> 'system user'
+"""
+# Galera, Group Replication and Aurora's readers replicate without a channel that is listed.
+_REPLICATING = """
+SHOW GLOBAL VARIABLES WHERE Variable_name IN
+  ('read_only', 'innodb_read_only', 'wsrep_on', 'group_replication_group_name')
 """
 _TRANSACTION = re.compile(rb"^---TRANSACTION .*?, ACTIVE (?:\(PREPARED\) )?(\d+) sec", re.M)
 
@@ -75,15 +80,14 @@ def started(session: Session) -> int:
 
 def writers(session: Session) -> dict[str, float | None]:
     """Asked before the snapshot, so that none ends unseen in between."""
-    if session.options.trust_lookback:
-        return {}
-    [(oldest_statement,)] = session.rows(_OLDEST_STATEMENT)
+    endpoint, [(oldest_statement,)] = session.endpoint, session.rows(_OLDEST_STATEMENT)
     if (report := transactions(session)) is None:
-        return {"a transaction that this user cannot see without the PROCESS privilege": math.inf}
+        return lookback.unseen(endpoint, "a transaction that this user cannot see", "grant PROCESS")
     if not report:
-        return {"one of more transactions than the server lists": math.inf}
+        hidden = "one of more transactions than the server lists"
+        return lookback.unseen(endpoint, hidden, "run at a quieter time")
     ages = [oldest_statement or 0, *map(int, _TRANSACTION.findall(report))]
-    return {"an open transaction": max(ages) + 1} | _replication_delay(session)
+    return {"an open transaction": max(ages) + 1} | _other_servers(session)
 
 
 def transactions(session: Session) -> bytes | None:
@@ -99,15 +103,17 @@ def transactions(session: Session) -> bytes | None:
     )
 
 
-def _replication_delay(session: Session) -> dict[str, float | None]:
+def _other_servers(session: Session) -> dict[str, float | None]:
+    """The writers of which this server learns only by replication."""
     renamed = session.version >= (8, 0, 22)
     show = "ALL REPLICAS" if session.is_mariadb else "REPLICA" if renamed else "SLAVE"
-    channels = session.rows_if_granted(f"SHOW {show} STATUS")
-    if channels is None:
-        hidden = "a replica's delay, which this user has no privilege to see,"
-        return (
-            {hidden: math.inf} if session.rows("SELECT @@read_only")[0][0] not in (0, "OFF") else {}
-        )
-    names = [field.name for field in session.connection.fields]
-    behind = next(at for at, name in enumerate(names) if name.startswith("Seconds_Behind"))
-    return {f"the delay of replication {n}": row[behind] for n, row in enumerate(channels, 1)}
+    channels, delays = session.rows_if_granted(f"SHOW {show} STATUS"), {}
+    if channels:
+        names = [field.name for field in session.connection.fields]
+        at = next(at for at, name in enumerate(names) if name.startswith("Seconds_Behind"))
+        delays = {f"the delay of replication {n}": row[at] for n, row in enumerate(channels, 1)}
+    set_ = {name for name, value in session.rows(_REPLICATING) if value not in (None, "", "OFF")}
+    # A user who may not see the channels can tell a replica only by its being read-only.
+    if channels or set_ - ({"read_only"} if channels is not None else set()):
+        return delays | lookback.on_primary(session.endpoint)
+    return {}

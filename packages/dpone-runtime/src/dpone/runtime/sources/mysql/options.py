@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dpone.contracts.errors import DponeError
 from dpone.runtime.connections.endpoint import Endpoint
-from dpone.runtime.sources import locks
+from dpone.runtime.sources import locks, lookback
 from dpone.runtime.sources.mysql.errors import refusal
 
 _ANY = ".+"
@@ -20,7 +20,7 @@ _KNOWN = {
     "unix_socket": _ANY,
     "connect_timeout": "[1-9][0-9]{0,3}",
     locks.OPTION: _ANY,
-    "trust_lookback": "true|false",
+    lookback.OPTION: "true|false",
     "charset": "utf8(mb[34])?",  # URLs written for other tools have it. Text is always utf8mb4.
 }
 _AIRFLOW_HOOK_EXTRAS = ("client", "local_infile")
@@ -35,7 +35,6 @@ class Options:
     unix_socket: str | None
     connect_timeout: int
     lock_seconds: int | None
-    trust_lookback: bool
 
 
 def options(endpoint: Endpoint) -> Options:
@@ -65,7 +64,6 @@ def options(endpoint: Endpoint) -> Options:
         host if host.startswith("/") else given.get("unix_socket"),
         int(given.get("connect_timeout", 15)),
         locks.declared_seconds(endpoint, given.get(locks.OPTION)),
-        given.get("trust_lookback", "").lower() == "true",
     )
 
 

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dpone.runtime.connections.endpoint import Endpoint
+from dpone.runtime.sources import lookback
+from dpone.runtime.sources.postgres.session import Connection
 from dpone.runtime.sources.source import Changes, WholeReader
 
 # `xmin` has 32 bits, so ages compare only well within half of that range.
@@ -63,7 +66,7 @@ SELECT has_table_privilege(%(table)s, 'SELECT') AND version() !~ '-YB-|Greenplum
 """
 # Asked before the snapshot, so that none ends unseen in between. pg_locks shows every transaction,
 # but only a user's own or pg_read_all_stats show when it began. A prepared one has no process.
-WRITERS = """
+_WRITERS = """
 SELECT DISTINCT concat('transaction ', virtualtransaction, ' of process ' || pid),
   CASE WHEN state <> 'disabled' THEN
     coalesce(ceil(extract(epoch FROM now() - xact_start)), 0)::float8 END
@@ -92,11 +95,17 @@ FROM pg_sequence, pg_attribute WHERE seqcache > 1
 """
 
 
+def writers(connection: Connection, endpoint: Endpoint) -> dict[str, float | None]:
+    """A row may bear the time at which its transaction began, long before a standby hears of it."""
+    found: dict[str, float | None] = dict(connection.execute(_WRITERS).fetchall())
+    return found | (lookback.on_primary(endpoint) if "the standby's delay" in found else {})
+
+
 @dataclass(frozen=True)
 class PostgresHistory:
     """Of a `table`, or of a query without one.
 
-    `narrowed` gives the same reader with one more condition. `at_work` is what `WRITERS` gave.
+    `narrowed` gives the same reader with one more condition. `at_work` is what `writers` gave.
     """
 
     query: Callable[[str, Mapping[str, Any] | None], list[tuple[Any, ...]]]

@@ -15,10 +15,10 @@ from dpone.contracts.errors import failure
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.connections.resolve import is_local
 from dpone.runtime.interrupts import checkpoint
-from dpone.runtime.sources import locks
+from dpone.runtime.sources import locks, lookback
 from dpone.runtime.sources.postgres.errors import classified
 
-_OWN_OPTIONS = ("row_security", "parallel_reads", locks.OPTION)
+_OWN_OPTIONS = ("row_security", "parallel_reads", locks.OPTION, lookback.OPTION)
 _MOST_READS = 16
 _DEFAULTS = {
     "application_name": "dpone",
@@ -99,6 +99,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 @contextmanager
 def connect(endpoint: Endpoint) -> Iterator[Connection]:
     parallel_reads(endpoint)  # A bad value fails every use, not only a large read.
+    lookback.is_trusted(endpoint)
     with classified(endpoint):
         connection = Connection.connect(
             psycopg.conninfo.make_conninfo("", **parameters(endpoint)),

@@ -1,0 +1,53 @@
+"""A target whose rows fold or expire still tells a loss from its own upkeep."""
+
+import time
+
+import pytest
+
+from dpone.contracts.design import Design
+from testbed.fixtures_loads import append, merge, query
+
+pytestmark = [
+    pytest.mark.parametrize("dw", ["http"], indirect=True),
+    pytest.mark.usefixtures("large"),
+]
+ROWS = "SELECT number AS id, toDateTime('2024-01-01', 'UTC') + number AS at FROM numbers({})"
+
+
+def source(rows):
+    return query(ROWS.format(rows), cursor="at", lookback_seconds=0)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "design"),
+    [
+        (merge, Design(engine="ReplacingMergeTree")),
+        (merge, Design(ttl="at + INTERVAL 50 YEAR")),
+        (append, Design(ttl="at + INTERVAL 50 YEAR")),
+    ],
+)
+def test_rows_that_vanish_are_loaded_again_and_deleted_rows_are_not(dw, strategy, design):
+    load = strategy(source(6), design=design, partition_by="intDiv(id, 2)")
+    dw.load(load)
+    assert dw.load(load).rows_read == 1
+    dw.execute("ALTER TABLE dw.t DROP PARTITION 1")
+    assert [problem.code for problem in dw.load(load).warnings] == ["DPONE_TARGET_LOST_ROWS"]
+    assert dw.rows("id") == list("012345")
+    dw.execute("DELETE FROM dw.t WHERE id = 0")
+    assert dw.load(load).warnings == ()
+    assert dw.rows("id") == list("12345")
+
+
+def test_rows_that_expire_or_fold_are_no_loss(dw):
+    soon = int(time.time()) + 1
+    dw.execute(
+        "CREATE TABLE dw.t (id UInt64, at DateTime('UTC')) ENGINE ReplacingMergeTree ORDER BY id"
+        f" TTL greatest(at, toDateTime({soon}, 'UTC')) DELETE WHERE id = 0"
+    )
+    dw.load(load := merge(source(4)))
+    dw.execute("INSERT INTO dw.t SELECT * FROM dw.t WHERE id = 1")
+    dw.load(load)
+    time.sleep(max(soon + 0.1 - time.time(), 0))
+    dw.execute("OPTIMIZE TABLE dw.t FINAL")
+    report = dw.load(load)
+    assert (report.warnings, report.rows_read, dw.rows("id")) == ((), 1, list("123"))
