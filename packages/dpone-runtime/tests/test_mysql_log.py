@@ -14,7 +14,7 @@ import pytest
 from dpone.runtime.connections.url import from_url
 from dpone.runtime.extract import digest
 from dpone.runtime.inspect import logs
-from dpone.runtime.sources import mysql
+from dpone.runtime.sources import key_store, mysql
 from dpone.runtime.sources.mysql import binlog, events, keys, log, positions, wire
 from testbed import faults
 from testbed.fixtures_loads import gate, merge, relayed
@@ -129,6 +129,14 @@ def test_a_key_that_changes_its_spelling_stays_one_row(dw, my, monkeypatch, dele
     assert (report.read_by, report.rows_read, equal(dw, my)) == ("log", 1, True)
 
 
+@pytest.mark.parametrize(("limit", "value"), [("_MANY_KEYS", 2), ("_SHORT", 9)])
+def test_many_or_long_keys_are_fetched_whole(dw, my, mirror, monkeypatch, limit, value):
+    monkeypatch.setattr(key_store, limit, value)
+    monkeypatch.setattr(key_store, "_MOST_SHARE", 9)
+    my.execute("UPDATE t SET v = 'b' WHERE id < 5")
+    assert dw.load(mirror).read_by == "log" and equal(dw, my)
+
+
 def test_a_row_that_leaves_the_predicate_leaves_the_mirror(dw, my):
     my.execute(START)
     dw.load(mirror := logged(my, predicate="v = 'a'"))
@@ -231,7 +239,7 @@ def test_events_in_the_shapes_of_other_servers_give_their_keys(dw, my, mirror, m
     """MySQL's row events, BEGIN and tagged GTIDs, with no position, as MariaDB 11.4 has it."""
 
     def event(kind, body):
-        return bytearray(struct.pack("<9xB4xI6x", kind, 19 + len(body)) + body), 0
+        return struct.pack("<9xB4xI6x", kind, 19 + len(body)) + body, 0
 
     def reshaped(link, real=wire.Connection.packets):
         for data, at in real(link):

@@ -15,6 +15,7 @@ from dpone.runtime.extract.digest import ReadDigest
 from dpone.runtime.extract.evolution import Evolution
 from dpone.runtime.extract.growth import Outgrown, require_read_again
 from dpone.runtime.extract.history import require_history_kept
+from dpone.runtime.extract.logged_keys import forget_masked_keys
 from dpone.runtime.extract.mask_changes import require_same_masks
 from dpone.runtime.extract.means import ReadPlan, open_source, why_not_by_cursor
 from dpone.runtime.extract.shape import Shape, choose_or_explain, match
@@ -64,6 +65,7 @@ def extract(
         return None
     if not plan.replaces:
         require_same_masks(request, target)
+    forget_masked_keys(request, target)
     first = 0
     while True:
         try:

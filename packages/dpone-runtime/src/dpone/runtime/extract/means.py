@@ -10,11 +10,11 @@ from dpone.contracts.connectors import connector
 from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.server import Server, clock
 from dpone.runtime.extract.destination import destination
+from dpone.runtime.extract.logged_keys import store_of
 from dpone.runtime.request import Request
-from dpone.runtime.sources import key_store
 from dpone.runtime.sources.changes import Source
 from dpone.runtime.sources.cursor import CursorSource
-from dpone.runtime.sources.log import Log, log_name
+from dpone.runtime.sources.log import Log
 from dpone.runtime.sources.own_target import for_a_load
 from dpone.runtime.sources.queue import QueueSource
 from dpone.runtime.sources.registry import (
@@ -117,7 +117,4 @@ def _log(
     step, logged = request.step, log_of(reader)
     if not (logged and step.source.changes == "log"):
         return None
-    where = request.client, step.target.state_schema, key_store.CHANGED_KEYS, key_store.definition
-    name = log_name(step, request.environment)
-    store = key_store.KeyStore(partial(request.catalogue.state, *where), name, server.now)
-    return cache(partial(logged.log, store=store))
+    return cache(partial(logged.log, store=store_of(request, server.now)))

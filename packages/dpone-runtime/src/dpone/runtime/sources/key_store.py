@@ -30,6 +30,7 @@ _KEPT_DAYS = 14
 _BATCH_ROWS = 50_000
 # About a million integers. Past that, or past a fifth of a large table, a scan is quicker.
 MOST_BYTES, _MANY_KEYS, _MOST_SHARE = 16 << 20, 50_000, 0.2
+_SHORT, _JOINED = 200, "arrayStringConcat(arraySort({}), ',')"
 
 
 class Logged(NamedTuple):
@@ -74,9 +75,7 @@ class KeyStore:
 
     def position(self) -> int | None:
         """How far the log has been copied."""
-        self._state.catch_up(CHANGED_KEYS)
-        found: int | None = self._state.value(f"SELECT maxOrNull(version) {self._of([_POSITION])}")
-        return found
+        return self.progress()[0]
 
     def add(self, changes: Iterable[Logged]) -> None:
         rest = iter(changes)
@@ -96,12 +95,40 @@ class KeyStore:
         """For a source that keeps no list of the tables to copy. Each lasts as long as its keys."""
         self.add(Logged(_FOLLOWED, 0, table) for table in tables)
 
-    def followed(self) -> dict[str, bool]:
-        """The tables that were given to `follow`, and whether that was within the last day."""
+    def progress(self) -> tuple[int | None, dict[str, bool]]:
+        """The position, and the tables given to `follow`: true if that was within the last day."""
         self._state.catch_up(CHANGED_KEYS)
-        fresh = f"max(copied_at) > {self.now - 86_400}"
-        select = f"SELECT key, {fresh} {self._of([_FOLLOWED])} GROUP BY key"
-        return {table: bool(recent) for table, recent in self._state.client.query(select)}
+        rows = self._state.client.query(
+            f"SELECT source_table, key, max(version), max(copied_at) > {self.now - 86_400}"
+            f" {self._of([_POSITION, _FOLLOWED])} GROUP BY source_table, key"
+        )
+        position = next((version for kind, _, version, _ in rows if kind == _POSITION), None)
+        return position, {table: bool(fresh) for kind, table, _, fresh in rows if kind == _FOLLOWED}
+
+    def forget(self, is_secret: Callable[[str], bool]) -> None:
+        """Deletes the keys that have such a column, and follows their tables no more.
+
+        Another table with a column of that name loses its keys too, and is told so by a note.
+        """
+        state, ours = self._state, f"startsWith(log, {sql.literal(self.name + ' ')})"
+        state.catch_up(CHANGED_KEYS)
+        # A followed table's name ends with the list of its key's columns.
+        followed = "JSONExtract(key, -1, 'Array(String)')"
+        columns = f"if(source_table = '{_FOLLOWED}', {followed}, JSONExtractKeys(key))"
+        rows = f"FROM {state.sql(CHANGED_KEYS)} WHERE {ours}"
+        known = state.client.query(f"SELECT DISTINCT arrayJoin({columns}) {rows}")
+        if not (secret := [name for (name,) in known if is_secret(name)]):
+            return
+        held = f"hasAny({columns}, [{sql.literals(secret)}])"
+        for log, table, version in state.client.query(
+            f"SELECT log, source_table, max(version) {rows} AND {held}"
+            f" AND source_table != '{_FOLLOWED}' GROUP BY log, source_table"
+        ):
+            self.of(log).add([Logged(table, version, note="a key of the same name is now masked")])
+        state.run(
+            f"ALTER TABLE {state.sql(CHANGED_KEYS)} DELETE WHERE {ours} AND {held}"
+            " SETTINGS mutations_sync = 2"
+        )
 
     def keys(
         self,
@@ -120,9 +147,13 @@ class KeyStore:
             raise Unanswered(f"changed keys are kept for {_KEPT_DAYS} days")
         rows = f"{self._of([*tables, EVERY_TABLE])} AND version >= {version}"
         whole = " AND ".join(f"JSONHas(key, {sql.literal(name)})" for name in columns)
-        [(notes, lacking, count, size)] = self._state.client.query(
+        # Few and short keys come with the first answer. Others are fetched if they are worth it.
+        few = f"groupUniqArrayIf({_MANY_KEYS})(key, length(key) < {_SHORT})"
+        complete = f"length({few}) < {_MANY_KEYS} AND max(length(key)) < {_SHORT}"
+        [(notes, lacking, count, size, listed)] = self._state.client.query(
             f"SELECT groupUniqArrayIf(note, note != ''), countIf(NOT ({whole})), uniq(key),"
-            f" intDiv(sum(length(key) + 1), count() + 1) {rows}"
+            f" intDiv(sum(length(key) + 1), count() + 1),"
+            f" if({complete}, {_JOINED.format(few)}, NULL) {rows}"
         )
         if lost := [note.removeprefix(_LOST) for note in notes if note.startswith(_LOST)]:
             raise Unanswered(lost[0], gap=True)
@@ -130,8 +161,13 @@ class KeyStore:
             raise Unanswered(min(notes, default="the log lacks a column of the key"))
         if count * size > MOST_BYTES or count > max(_MANY_KEYS, _MOST_SHARE * (estimate or 0)):
             raise Unanswered(f"about {count:,} rows have changed")
-        listed = "arrayStringConcat(arraySort(groupUniqArray(key)), ',')"
-        return f"[{self._state.value(f'SELECT {listed} {rows}') if count else ''}]"
+        if listed is None:
+            [(listed, note)] = self._state.client.query(
+                f"SELECT {_JOINED.format('groupUniqArray(key)')}, max(note) {rows}"
+            )
+            if note:  # Some may have been forgotten meanwhile.
+                raise Unanswered(note.removeprefix(_LOST), gap=note.startswith(_LOST))
+        return f"[{listed}]"
 
     @cached_property
     def _state(self) -> Schema:

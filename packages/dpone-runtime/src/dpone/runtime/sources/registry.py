@@ -10,7 +10,7 @@ from typing import cast
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.connectors import PLUGIN, connector
 from dpone.contracts.errors import DponeError, Exit, failure
-from dpone.contracts.plan import ConnectionRef, FileSource, PythonSource, Source, Step
+from dpone.contracts.plan import ConnectionRef, FileSource, PythonSource, Source, Step, Table
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.connections.prefix import require_confined
 from dpone.runtime.connections.resolve import resolve
@@ -84,6 +84,11 @@ class Database:
     def catalogue(self, schema: str) -> Sequence[CatalogueTable]:
         self.require("catalogue")
         return self.module.catalogue(schema, self.endpoint)
+
+    def published_columns(self, log: str, table: Table) -> Sequence[str]:
+        """Those that the source sends to a log until an administrator takes the table out."""
+        ask = getattr(self.module, "published_columns", None)
+        return ask(log, table, self.endpoint) if ask else ()
 
     def first_rows(
         self, source: DatabaseSource, columns: Sequence[Column], rows: int

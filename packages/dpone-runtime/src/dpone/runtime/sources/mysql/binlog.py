@@ -44,8 +44,7 @@ def changes(
     reading = _Pass(session, watches)
     with classified(session.endpoint):
         try:
-            for version, event in events.events(session, reading.watching, start, end):
-                yield from reading.take(event, version)
+            yield from reading.take(events.events(session, reading.watching, start, end))
         except pymysql.Error as error:
             if number(error) != _PURGED:
                 raise
@@ -62,27 +61,31 @@ class _Pass:
     def __init__(self, session: Session, watches: Iterable[Watch]) -> None:
         self.notes: dict[tuple[str, str], int] = {}
         self._session, self._columns = session, cache(self._find_columns)
+        self.watching = cache(self._find_watches)
         self._watches: dict[tuple[str, str], dict[str, Watch]] = defaultdict(dict)
         self._fold = str.lower if session.rows("SELECT @@lower_case_table_names")[0][0] else str
         for watch in watches:
             self._watches[self._fold(watch.schema), self._fold(watch.table)][watch.name] = watch
 
-    def watching(self, table: tuple[str, str]) -> dict[str, Watch]:
+    def _find_watches(self, table: tuple[str, str]) -> dict[str, Watch]:
         return self._watches.get((self._fold(table[0]), self._fold(table[1])), {})
 
-    def take(self, event: events.Event, version: int) -> Iterator[Logged]:
-        if isinstance(event, events.Rows):
-            for name, watch in self.watching(event.table).items():
-                try:
-                    for key in self._keys(event, watch):
-                        yield Logged(name, version, key)
-                except (LookupError, ValueError) as error:
-                    self.notes[name, _reason(error, watch)] = version
-        elif isinstance(event, str):
-            self.notes |= dict.fromkeys(self._affected(event), version)
-        else:
-            what = "a compressed event" if event in _COMPRESSED else f"an event of type {event}"
-            self.notes[EVERY_TABLE, f"the binary log has {what}, which gives no keys"] = version
+    def take(self, stream: Iterable[tuple[int, events.Event]]) -> Iterator[Logged]:
+        for version, event in stream:
+            if isinstance(event, tuple):
+                for name, watch in self.watching(event[1]).items():
+                    try:
+                        keys = self._keys(event, watch)
+                    except (LookupError, ValueError) as error:
+                        self.notes[name, _reason(error, watch)] = version
+                    else:
+                        for key in keys:
+                            yield Logged(name, version, key)
+            elif isinstance(event, str):
+                self.notes |= dict.fromkeys(self._affected(event), version)
+            else:
+                what = "a compressed event" if event in _COMPRESSED else f"an event of type {event}"
+                self.notes[EVERY_TABLE, f"the binary log has {what}, which gives no keys"] = version
 
     def _affected(self, statement: str) -> Iterator[tuple[str, str]]:
         if _CHANGES_NO_ROW.match(statement):
@@ -99,28 +102,34 @@ class _Pass:
                 if not plain or re.search(rf"(?i)(?<!\w){re.escape(table)}(?!\w)", statement):
                     yield from ((name, f"DDL may have changed {table}") for name in watches)
 
-    def _keys(self, rows: events.Rows, watch: Watch) -> Iterator[str]:
+    def _keys(self, rows: events.Rows, watch: Watch) -> list[str]:
         """Raises where there are none to give, which on a parent table is at any cascade."""
-        if watch.what == "deletes":
-            if rows.kind in events.DELETES:
+        (kind, _, widths, body), what = rows, watch.what
+        if what == "deletes":
+            if kind in events.DELETES:
                 raise ValueError
-            return
-        if watch.what == "updates" and rows.kind in (*events.INSERTS, *events.DELETES):
-            return
-        if rows.kind == events.PARTIAL_UPDATE:
+            return []
+        if what == "updates" and kind in (*events.INSERTS, *events.DELETES):
+            return []
+        if kind == events.PARTIAL_UPDATE:
             raise ValueError("the log has partial updates of JSON")
-        if not rows.widths:
+        if not widths:
             raise ValueError("a column is of an unknown type")
         numbers, as_json = self._columns(watch)
-        pairs = rows.kind in events.UPDATES
-        for row in row_images.images(rows.body, rows.widths, numbers, pairs=pairs):
+        found = row_images.images(body, widths, numbers, pairs=(pairs := kind in events.UPDATES))
+        if pairs:
+            afters, found = found[1::2], found[::2]
             # An update may log only the columns that it set.
-            before, after = row[0], row[0] | row[-1]
-            if watch.what == "keys":
-                for image in (before,) if before == after else (before, after):
-                    yield as_json % tuple([(image[at] or b"").hex() for at in numbers])
-            elif before != after:
-                raise ValueError
+            if afters != found:
+                moved = [a | b for a, b in zip(found, afters, strict=True) if a | b != a]
+                if moved and what == "updates":
+                    raise ValueError
+                found += moved
+        if what != "keys":
+            return []
+        if len(numbers) == 1:
+            return [as_json % (image[numbers[0]] or b"").hex() for image in found]
+        return [as_json % tuple([(image[at] or b"").hex() for at in numbers]) for image in found]
 
     def _find_columns(self, watch: Watch) -> tuple[tuple[int, ...], str]:
         """Their numbers, and a key's JSON with a %s for each value.

@@ -7,10 +7,11 @@ any event, and fails on fields that newer servers add, so the other events are c
 import logging
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any
 
-import pymysql
+from pymysql.cursors import DictCursor
 from pymysqlreplication import BinLogStreamReader
 
 from dpone.runtime.sources.mysql import row_images
@@ -33,15 +34,11 @@ _QUERY_HEADER = struct.Struct("<8xB2xH")  # The sizes of the database's name and
 logging.getLogger("pymysqlreplication").setLevel(logging.ERROR)
 
 
-class Rows(NamedTuple):
-    """`body` is for `row_images`. A table has no `widths` if a column's type is unknown."""
+Rows = tuple[int, tuple[str, str], tuple[int, ...], bytes]
+"""The event's type, its table, and that table's widths and the body for `row_images`.
 
-    kind: int
-    table: tuple[str, str]
-    widths: tuple[int, ...]
-    body: bytes
-
-
+A table has no widths if a column's type is unknown.
+"""
 Event = Rows | str | int
 """Changed rows, a statement, or the type of an event that is not understood."""
 
@@ -65,17 +62,17 @@ def events(
                 return
             if kind in _HARMLESS:
                 continue
-            body = bytes(data[at + _BODY : at + 5 + size - checksum])
+            body = data[at + _BODY : at + 5 + size - checksum]
             if kind in _ROWS:
                 if table := tables[body[:6]]:
                     # In their second version, they have further fields of a stated size.
                     skip = 8 + (int.from_bytes(body[8:10], "little") if kind >= 30 else 0)
-                    yield after - 1, Rows(kind, *table, body[skip:])
+                    yield after - 1, (kind, table[0], table[1], body[skip:])
             elif kind == _TABLE_MAP:
                 if body[:6] not in tables:  # A table gets a new number when it is altered.
                     tables[body[:6]] = None
                     if wanted(names := _names(body)):
-                        link.unread(bytes(data[at + 4 : at + 5 + size]))
+                        link.unread(data[at + 4 : at + 5 + size])
                         tables[body[:6]] = names, _widths(stream)
             elif kind == _QUERY:
                 text = body[_QUERY_HEADER.size + sum(_QUERY_HEADER.unpack_from(body)) + 1 :]
@@ -92,23 +89,34 @@ def events(
         raise EndedEarly
 
 
+class _Lent:
+    """The reader's own connection, for the library's few questions. That saves a log-in."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self.cursor = connection, partial(connection.cursor, DictCursor)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    def close(self) -> None:
+        """It stays open."""
+
+
 @contextmanager
 def _opened(session: Session, start: Position) -> Iterator[tuple[Any, Connection]]:
     """The library's stream, and the connection that it arrives on."""
-    with ExitStack() as opened:
+    with connect(session.endpoint) as other:
         # The library takes one connection for the stream and then one for its questions.
-        unused = [opened.enter_context(connect(session.endpoint)) for _ in range(2)]
-        link = unused[-1].connection
+        link, unused = other.connection, [_Lent(session.connection), other.connection]
 
-        def take_connection(cursorclass: Any = pymysql.cursors.Cursor, **_: Any) -> Any:
+        def take_connection(**_: Any) -> Any:
             """Left to itself, it would reconnect for ever."""
-            if not unused or (other := unused.pop()).server != session.server:
+            if not unused or other.server != session.server:
                 said = "The link to the binary log was lost, or led to another server"
                 fix = "Run again. The connection must always lead to the same server."
                 code = "DPONE_SOURCE_UNREACHABLE"
                 raise refusal(session.endpoint, code, said, fix, retryable=True)
-            other.connection.cursorclass = cursorclass
-            return other.connection
+            return unused.pop()
 
         stream = BinLogStreamReader(
             {},

@@ -36,7 +36,7 @@ class MySqlHistory:
     at_work: Mapping[str, float | None]
 
     def evidence(self, columns: Collection[str]) -> dict[str, str]:
-        facts: dict[str, object] = {"server": (self.session.server, started(self.session))}
+        facts: dict[str, object] = {"server": (self.session.server, self.session.started)}
         if found := self.relation:
             names = found.table.schema_name, found.table.name
             lowered = {name.lower() for name in columns}
@@ -66,16 +66,6 @@ class MySqlHistory:
         parts = path, len(path) + 3, f"{path}#p#", f"{path}#P#"
         found = self.session.rows_if_granted(_STORAGE.format(listing), *parts)
         return {"table storage": sorted(found)} if found else {}
-
-
-def started(session: Session) -> int:
-    """When the server started. It tells only its uptime, so that is read within one second."""
-    for _ in range(10):
-        [(before,)] = session.rows("SELECT UNIX_TIMESTAMP()")
-        [(_, uptime)] = session.rows("SHOW GLOBAL STATUS LIKE 'Uptime'")
-        if session.rows("SELECT UNIX_TIMESTAMP()") == [(before,)]:
-            break
-    return int(before) - int(uptime)
 
 
 def writers(session: Session) -> dict[str, float | None]:

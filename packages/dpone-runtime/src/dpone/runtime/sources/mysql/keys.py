@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import TypeVar
 from uuid import UUID
 
 import pyarrow as pa
@@ -13,6 +15,7 @@ from dpone.runtime.sources.mysql.session import Session
 from dpone.runtime.sources.mysql.types import INTEGER_BITS, Attribute, column, quoted, selected
 from dpone.runtime.sources.source import Column, Window
 
+T = TypeVar("T")
 # From 1,000 values on, MariaDB turns a list into a table, and may then scan ours.
 _AT_ONCE = 999
 _TEXTS = re.compile(r"(var)?(char|binary)|(tiny|medium|long)?(text|blob)")
@@ -27,11 +30,11 @@ def can_follow(key: Attribute) -> bool:
 
 @dataclass(frozen=True)
 class KeyReader:
-    """Gives each of the `keys` as the table's own reader would. Each has a value for each part."""
+    """Gives the keys as the table's own reader would. Each part has its `stored` values."""
 
     session: Session
     parts: Sequence[Attribute]
-    keys: Sequence[Sequence[bytes]]
+    stored: Sequence[Sequence[bytes]]
 
     def conditions(self) -> list[str]:
         """Conditions for the keys' rows. No row meets two of them."""
@@ -42,19 +45,15 @@ class KeyReader:
             for name, part in zip(names, self.parts, strict=True)
         ]
 
-        def among(values: list[str], keys: Sequence[Sequence[bytes]], *, as_text: bool) -> str:
-            literals = (
-                [_literal(part, key[at], as_text) for key in keys]
-                for at, part in enumerate(self.parts)
-            )
-            each = map(",".join, zip(*literals, strict=True))
-            return f"({', '.join(values)}) IN (({'),('.join(each)}))"
+        def among(values: list[str], *, as_text: bool) -> Iterator[str]:
+            literals = (self._literals(at, as_text) for at in range(len(self.parts)))
+            for some in _chunks(list(map(",".join, zip(*literals, strict=True)))):
+                yield f"({', '.join(values)}) IN (({'),('.join(some)}))"
 
-        return [
-            among(names, some, as_text=True)
-            + (f" AND {among(exact, some, as_text=False)}" if exact != names else "")
-            for some in self._chunks()
-        ]
+        found = among(names, as_text=True)
+        if exact == names:
+            return list(found)
+        return list(map(" AND ".join, zip(found, among(exact, as_text=False), strict=True)))
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         return [column(part, wanted.get(part.name)) for part in self.parts]
@@ -63,46 +62,64 @@ class KeyReader:
         return None
 
     def estimate(self) -> int:
-        return len(self.keys)
+        return len(self.stored[0])
 
     def count(self, window: Window | None) -> int:
-        return len(self.keys)
+        return len(self.stored[0])
 
     def read(self, columns: Sequence[Column], window: Window | None) -> Iterator[pa.RecordBatch]:
         names = [each.name for each in columns]
         places = [[part.name for part in self.parts].index(name) for name in names]
-        if self.keys:
+        if self.stored[0]:
             yield pa.RecordBatch.from_arrays([self._values(at) for at in places], names)
 
     def _values(self, at: int) -> pa.Array:
         part = self.parts[at]
         if not _is_text(part):
-            return pa.array([_text(part, key[at]) for key in self.keys], pa.string())
+            return pa.array(self._texts[at], pa.string())
         if part.charset in (None, "utf8", "utf8mb3", "utf8mb4"):
-            return pa.array([_padded(part, key[at]) for key in self.keys], pa.binary())
+            return pa.array([_padded(part, value) for value in self.stored[at]], pa.binary())
         values: list[bytes] = []
-        for some in self._chunks():  # Only the server knows its character sets.
-            texts = (f"CONVERT(X'{key[at].hex()}' USING {part.charset})" for key in some)
+        for some in _chunks(self.stored[at]):  # Only the server knows its character sets.
+            texts = (f"CONVERT(X'{value.hex()}' USING {part.charset})" for value in some)
             literals = (selected(part, text) for text in texts)
             with self.session.undecoded():
                 values += self.session.rows(f"SELECT {' v, '.join(literals)} v")[0]
         return pa.array(values, pa.binary())
 
-    def _chunks(self) -> Iterator[Sequence[Sequence[bytes]]]:
-        return (self.keys[at : at + _AT_ONCE] for at in range(0, len(self.keys), _AT_ONCE))
+    def _literals(self, at: int, as_text: bool) -> list[str]:
+        part, stored = self.parts[at], self.stored[at]
+        if _is_text(part):
+            introducer = f"_{part.charset} " if as_text and part.charset else ""
+            return [f"{introducer}X'{_padded(part, value).hex()}'" for value in stored]
+        if part.base == "enum":
+            return [str(int.from_bytes(value, "little")) for value in stored]
+        texts = self._texts[at]
+        return [f"'{text}'" for text in texts] if part.base in _QUOTED else texts
+
+    @cached_property
+    def _texts(self) -> dict[int, list[str]]:
+        """The values of each part that is no text itself."""
+        return {
+            at: _as_texts(part, self.stored[at])
+            for at, part in enumerate(self.parts)
+            if not _is_text(part)
+        }
+
+
+def _chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (values[at : at + _AT_ONCE] for at in range(0, len(values), _AT_ONCE))
 
 
 def _is_text(part: Attribute) -> bool:
     return bool(_TEXTS.fullmatch(part.base))
 
 
-def _literal(part: Attribute, stored: bytes, as_text: bool) -> str:
-    if _is_text(part):
-        introducer = f"_{part.charset} " if as_text and part.charset else ""
-        return f"{introducer}X'{_padded(part, stored).hex()}'"
-    if part.base == "enum":
-        return str(int.from_bytes(stored, "little"))
-    return f"'{_text(part, stored)}'" if part.base in _QUOTED else _text(part, stored)
+def _as_texts(part: Attribute, stored: Sequence[bytes]) -> list[str]:
+    if part.base not in INTEGER_BITS:
+        return [_text(part, value) for value in stored]
+    signed = not part.unsigned
+    return [str(int.from_bytes(value, "little", signed=signed)) for value in stored]
 
 
 def _padded(part: Attribute, stored: bytes) -> bytes:
@@ -111,8 +128,6 @@ def _padded(part: Attribute, stored: bytes) -> bytes:
 
 
 def _text(part: Attribute, stored: bytes) -> str:
-    if part.base in INTEGER_BITS:
-        return str(int.from_bytes(stored, "little", signed=not part.unsigned))
     number = int.from_bytes(stored, "little")
     match part.base:
         case "year":

@@ -16,10 +16,8 @@ from dpone.runtime.sources import locks
 from dpone.runtime.sources.changes import Checkpoint
 from dpone.runtime.sources.key_store import EVERY_TABLE, KeyStore, Logged
 from dpone.runtime.sources.log import Unanswered, not_set_up
-from dpone.runtime.sources.mysql import binlog, positions, prerequisites
+from dpone.runtime.sources.mysql import positions, prerequisites
 from dpone.runtime.sources.mysql.errors import refusal
-from dpone.runtime.sources.mysql.events import EndedEarly
-from dpone.runtime.sources.mysql.history import started
 from dpone.runtime.sources.mysql.keys import KeyReader
 from dpone.runtime.sources.mysql.positions import Position
 from dpone.runtime.sources.mysql.session import Session
@@ -80,8 +78,9 @@ class MySqlLog:
             estimate=self.relation.rows,
         )
         parts = [each for name in names for each in self.relation.attributes if each.name == name]
-        stored = [[bytes.fromhex(key[name]) for name in names] for key in json.loads(listed)]
-        if not stored and self.written not in (None, since.get("written")):
+        found = json.loads(listed)
+        stored = [[bytes.fromhex(key[name]) for key in found] for name in names]
+        if not found and self.written not in (None, since.get("written")):
             raise Unanswered("the table has a write that the log lacks, as under sql_log_bin = 0")
         keys = KeyReader(self.session, parts, stored)
         return Changes(self.narrowed(keys.conditions()), keys, stamp=self.written or "")
@@ -102,36 +101,42 @@ def open_log(
     prerequisites.require_logged(session, needed := watches(session, relation.table, key))
     # RESET MASTER numbers the files from 1 again, and leaves no other trace than this count.
     [(_, resets)] = session.rows("SHOW GLOBAL STATUS LIKE 'Com_reset'")
-    store = store.of(f"{store.name} {session.server} {started(session)} {resets}")
+    store = store.of(f"{store.name} {session.server} {session.started} {resets}")
     _follow(session, store, needed)
 
     [(written,)] = session.rows(_LAST_WRITE, relation.table.schema_name, relation.table.name)
     before = positions.end_of_log(session)
     seen = before.version if positions.commits_have_ended(session) else None
     new_snapshot()
-    _copy_log(session, store, before, positions.end_of_log(session))
+    _copy_log(session, store, needed, before, positions.end_of_log(session))
     replicated = "" if settings["log_slave_updates"] == "ON" else settings["gtid_slave_pos"]
     return MySqlLog(session, relation, store, needed, seen, replicated, written, narrowed)
 
 
 def _follow(session: Session, store: KeyStore, needed: Sequence[Watch]) -> None:
     """Have every pass from here on look out for these, whichever table's run makes it."""
-    known = store.followed()
+    _, known = store.progress()
     if due := [watch.name for watch in needed if not known.get(watch.name)]:
         with _one_at_a_time(session, store):
-            copied = _copied_so_far(store, positions.end_of_log(session))
+            copied = _copied_so_far(store, store.position(), positions.end_of_log(session))
             why = "the binary log was not followed for this table until now"
             store.add(Logged(name, copied - 1, note=why) for name in due if name not in known)
             store.follow(due)
 
 
-def _copy_log(session: Session, store: KeyStore, before: Position, end: Position) -> None:
+def _copy_log(
+    session: Session, store: KeyStore, needed: Sequence[Watch], before: Position, end: Position
+) -> None:
     """Keys are stored before the position moves, so a run may die at any point."""
     with _one_at_a_time(session, store):
-        start = end.at(_copied_so_far(store, before))
+        position, names = store.progress()
+        if any(watch.name not in names for watch in needed):
+            said = "Another run has just had this table's keys forgotten"
+            raise refusal(session.endpoint, "DPONE_SOURCE_BUSY", said, "Run again.", retryable=True)
+        start = end.at(_copied_so_far(store, position, before))
         if start.version >= end.version:
             return
-        followed = list(map(Watch.named, store.followed()))
+        followed = list(map(Watch.named, names))
         if start.version < before.version and (size := _too_long(session, start, end, followed)):
             why = f"{size >> 20:,} MB of log take longer to read than the tables"
             store.add([Logged(EVERY_TABLE, before.version - 1, note=why)])
@@ -144,17 +149,19 @@ def _copy_log(session: Session, store: KeyStore, before: Position, end: Position
 def _copy(
     session: Session, store: KeyStore, followed: Sequence[Watch], start: Position, end: Position
 ) -> None:
+    from dpone.runtime.sources.mysql import binlog, events  # Their library is slow to import.
+
     # MySQL reports a commit's position before it is on disk, and streams it only afterwards.
     for pause in (0, 0.2, 2):
         time.sleep(pause)
-        with suppress(EndedEarly):
+        with suppress(events.EndedEarly):
             return store.add(binlog.changes(session, followed, start, end))
     said = f"The binary log ended before {end.file}:{end.offset}"
     raise refusal(session.endpoint, "DPONE_SOURCE_BUSY", said, "Run again.", retryable=True)
 
 
-def _copied_so_far(store: KeyStore, now: Position) -> int:
-    if (position := store.position()) is not None:
+def _copied_so_far(store: KeyStore, position: int | None, now: Position) -> int:
+    if position is not None:
         return position
     why = "the binary log is read for the first time since the server started"
     store.add([Logged(EVERY_TABLE, now.version - 1, note=why)])

@@ -3,7 +3,7 @@
 The replication library would decode every value, which is slow, and turns zero dates into NULL.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,13 @@ from pymysql.constants import FIELD_TYPE
 
 Image = dict[int, bytes | None]
 """A row's stored bytes, or None for NULL, by column number. The log may leave a column out."""
+_Way = tuple[Image, list[tuple[int, int, int | None]], int]
+"""The wanted columns that are NULL, the steps, and the bytes after the last one.
 
+A step is the bytes to skip, a value's width, and its column's number if it is wanted.
+"""
+
+_MOST_WAYS = 256
 _FIXED = {
     FIELD_TYPE.TINY: 1,
     FIELD_TYPE.YEAR: 1,
@@ -38,49 +44,70 @@ def widths(columns: Sequence[Any]) -> tuple[int, ...]:
 
 def images(
     data: bytes, sizes: tuple[int, ...], wanted: tuple[int, ...], *, pairs: bool
-) -> Iterator[list[Image]]:
-    """Each row, as one image or as the two of an update.
+) -> list[Image]:
+    """One for each row, or two in turn for an update.
 
     The `data` begins with the number of columns, and for each image a bitmap of those that it has.
     """
-    first = 1 if data[0] < 251 else 3
+    first, end = 1 if data[0] < 251 else 3, len(data)
     at = first + (len(sizes) + 7) // 8 * (1 + pairs)
-    layouts = _layouts(data[first:at], sizes, wanted)
-    if at >= len(data):
+    layouts, found = _layouts(data[first:at], sizes, wanted), []
+    if at >= end:
         raise ValueError("an event has no rows")
-    while at < len(data) and any(layouts):
-        row = []
-        for layout in layouts:
-            image: Image = {}
-            nulls = int.from_bytes(data[at : (at := at + (len(layout) + 7) // 8)], "little")
-            for number, size, is_wanted in layout:
-                if nulls & 1:
-                    size = 0
+    while at < end and layouts:
+        for null_bytes, ways in layouts:
+            nulls, steps, rest = ways[data[at : (at := at + null_bytes)]]
+            image = nulls.copy()
+            for skip, size, number in steps:
+                at += skip
+                if size == -1:
+                    size, at = data[at], at + 1
                 elif size < 0:
                     size = int.from_bytes(data[at : (at := at - size)], "little")
-                if is_wanted:
-                    image[number] = None if nulls & 1 else data[at : at + size]
+                if number is not None:
+                    image[number] = data[at : at + size]
                 at += size
-                nulls >>= 1
-            row.append(image)
-        yield row
-    if at != len(data):
+            at += rest
+            found.append(image)
+    if at != end:
         raise ValueError("the rows do not end where their event does")
+    return found
 
 
-@lru_cache(maxsize=1024)
+class _Ways(dict[bytes, _Way]):
+    """The way through an image that has these columns, by its bitmap of NULLs."""
+
+    def __init__(self, sizes: dict[int, int], wanted: tuple[int, ...]) -> None:
+        self._sizes, self._wanted = sizes, wanted
+
+    def __missing__(self, bitmap: bytes) -> _Way:
+        nulls: Image = {}
+        steps, skip, bits = [], 0, int.from_bytes(bitmap, "little")
+        for bit, (number, size) in enumerate(self._sizes.items()):
+            is_wanted = number in self._wanted
+            if bits >> bit & 1:
+                if is_wanted:
+                    nulls[number] = None
+            elif is_wanted or size < 0:
+                steps.append((skip, size, number if is_wanted else None))
+                skip = 0
+            else:
+                skip += size
+        if len(self) < _MOST_WAYS:
+            self[bitmap] = nulls, steps, skip
+        return nulls, steps, skip
+
+
+@lru_cache(maxsize=64)
 def _layouts(
     bitmaps: bytes, sizes: tuple[int, ...], wanted: tuple[int, ...]
-) -> list[list[tuple[int, int, bool]]]:
-    """For each image, its columns: the number, the size, and whether it is wanted."""
-    return [
-        [
-            (n, size, n in wanted)
-            for n, size in enumerate(sizes)
-            if bitmaps[at + n // 8] >> n % 8 & 1
-        ]
+) -> list[tuple[int, _Ways]]:
+    """For each image, the size of its bitmap of NULLs, and its ways. Empty if none has a column."""
+    present = [
+        {n: size for n, size in enumerate(sizes) if bitmaps[at + n // 8] >> n % 8 & 1}
         for at in range(0, len(bitmaps), (len(sizes) + 7) // 8)
     ]
+    return [((len(each) + 7) // 8, _Ways(each, wanted)) for each in present if any(present)]
 
 
 def _width(column: Any) -> int:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import pymysql
 
@@ -25,8 +25,8 @@ _LOSSY_MODES = {"PAD_CHAR_TO_FULL_LENGTH", "NO_ZERO_DATE", "NO_ZERO_IN_DATE", "T
 # sql_select_limit cuts a result without a word. The timeouts would hang up on a slow reader.
 # MySQL would give a table's size and the time of its last write as they were up to a day ago.
 _READING = f"""
-SET sql_mode = %s, time_zone = '+00:00', sql_select_limit = 18446744073709551615,
-  sql_auto_is_null = 0, group_concat_max_len = 1073741823, sql_notes = 0,
+SET lock_wait_timeout = %s, sql_mode = %s, time_zone = '+00:00', sql_auto_is_null = 0,
+  sql_select_limit = 18446744073709551615, group_concat_max_len = 1073741823, sql_notes = 0,
   net_write_timeout = {_DAY}, wait_timeout = {_DAY}
   /*M! , idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0 */
   /*!80003 , information_schema_stats_expiry = 0 */
@@ -59,6 +59,16 @@ class Session:
                 raise
             return None
 
+    @cached_property
+    def started(self) -> int:
+        """When the server started. It tells only its uptime, so that is read within one second."""
+        for _ in range(10):
+            [(before,)] = self.rows("SELECT UNIX_TIMESTAMP()")
+            [(_, uptime)] = self.rows("SHOW GLOBAL STATUS LIKE 'Uptime'")
+            if self.rows("SELECT UNIX_TIMESTAMP()") == [(before,)]:
+                break
+        return int(before) - int(uptime)
+
     @contextmanager
     def undecoded(self) -> Iterator[None]:
         """In here, text comes as its bytes in UTF-8, valid or not."""
@@ -80,15 +90,15 @@ def connect(endpoint: Endpoint, *, reading: bool = True) -> Iterator[Session]:
             limit = chosen.lock_seconds or (
                 own_limit if own_limit < _DAY else locks.DEFAULT_SECONDS
             )
-            connection.rows(f"SET lock_wait_timeout = {limit}")
             if reading:
                 kept = [mode for mode in modes.split(",") if mode not in _LOSSY_MODES]
-                connection.rows(_READING, ",".join(kept))
+                connection.rows(_READING, limit, ",".join(kept))
                 connection.rows(
                     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
                 )
-            elif chosen.lock_seconds:
-                connection.rows(f"SET innodb_lock_wait_timeout = {limit}")
+            else:
+                rows = f", innodb_lock_wait_timeout = {limit}" if chosen.lock_seconds else ""
+                connection.rows(f"SET lock_wait_timeout = {limit}{rows}")
         looks = partial(_looks, endpoint, server, thread, lambda: watch.subject)
         watch: locks.LockWatch = locks.LockWatch(endpoint, limit, looks, "a table")
         connection.watching = watch.watching

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from itertools import count, repeat
+from itertools import chain, count, repeat, takewhile
 from typing import Any
 
 import numpy as np
@@ -84,10 +84,10 @@ class Connection(pymysql.connections.Connection):  # type: ignore[misc]
                     return self._require_whole(warnings=int.from_bytes(data[1:3], "little"))
             yield decode(data, starts + 4, fields)
 
-    def packets(self) -> Iterator[tuple[bytearray, int]]:
+    def packets(self) -> Iterator[tuple[bytes, int]]:
         """What is left of the binary log's stream: some data, and where in it a packet starts."""
-        while len((batch := self._next_rows())[1]):
-            yield from zip(repeat(batch[0]), batch[1].tolist())
+        batches = takewhile(lambda batch: len(batch[1]), iter(self._next_rows, None))
+        return chain.from_iterable(zip(repeat(bytes(data)), at.tolist()) for data, at in batches)
 
     def unread(self, payload: bytes) -> None:
         """Make this the next packet that the driver reads."""

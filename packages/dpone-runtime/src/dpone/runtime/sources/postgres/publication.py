@@ -68,6 +68,10 @@ FROM pg_publication p LEFT JOIN (
 WHERE pubname ~ %(names)s AND (%(table)s::text IS NULL OR c.oid = %(table)s::text::regclass)
 ORDER BY 1, 2, 3
 """
+_IDENTITY = """
+SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY(indkey)
+WHERE indrelid = %s::regclass AND (indisprimary OR indisreplident)
+"""
 _SLOTS = """
 SELECT slot_name, pg_current_wal_lsn() - confirmed_flush_lsn, pg_current_wal_lsn() - restart_lsn,
   safe_wal_size, pg_size_bytes(current_setting('max_wal_size')), age(catalog_xmin)
@@ -140,6 +144,15 @@ def log_status(names: str, endpoint: Endpoint) -> Sequence[LogStatus]:
         )
         for slot, lag, held, *more in slots
     ]
+
+
+def published_columns(log: str, table: Table, endpoint: Endpoint) -> list[str]:
+    with connect(endpoint) as connection, classified(endpoint):
+        begin(connection, endpoint)
+        look_up(connection, table, endpoint)
+        if not connection.execute(_MEMBERS, {"names": f"^{log}$", "table": _name(table)}).rowcount:
+            return []
+        return [name for (name,) in connection.execute(_IDENTITY, [_name(table)])]
 
 
 def _danger(held: int | None, room: int | None, usual: int, age: int | None) -> str | None:
