@@ -131,6 +131,18 @@ def test_a_change_that_gives_old_rows_new_values_is_seen(dw, source, load, befor
     assert "reading the whole source, since" in caplog.text
 
 
+@pytest.mark.parametrize("reading", [table(), table(cursor="at", changes="cursor")])
+def test_a_key_and_a_time_that_change_their_types_keep_every_row(dw, source, reading):
+    source.execute("ALTER TABLE t ALTER id TYPE char(6)")
+    dw.load(load := merge(reading, delete_missing=True))
+    source.execute("ALTER TABLE t ALTER id TYPE varchar(20)")
+    dw.load(load)
+    assert equal(dw, source)
+    source.execute("ALTER TABLE t ALTER at TYPE timestamptz USING at AT TIME ZONE 'Asia/Tokyo'")
+    dw.load(load)
+    assert dw.rows("toHour(at)") == ["15"] * 20
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("load", [MIRROR, merge(BY_TIME)])
 def test_a_source_that_was_restored_from_a_backup_is_read_again(dw, load, monkeypatch, caplog):

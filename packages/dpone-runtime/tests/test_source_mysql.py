@@ -1,5 +1,6 @@
 """The MySQL source against a real server: snapshots, failures, locks, TLS and the catalogue."""
 
+import json
 import logging
 import socket
 import subprocess
@@ -11,10 +12,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError
+from dpone.contracts.plan import ConnectionRef
 from dpone.contracts.run import Interval
 from dpone.runtime import interrupts
 from dpone.runtime.connections.airflow import from_airflow
+from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.connections.url import from_url
 from dpone.runtime.sources import locks, mysql
 from dpone.runtime.sources.interval import with_values
@@ -285,6 +289,16 @@ def test_a_server_that_never_greets_is_given_up(my):
 )
 def test_a_bad_option_is_refused(my, given):
     assert refusal(table(my), endpoint(my, options=given)).code == "DPONE_CONNECTION_INVALID"
+
+
+@pytest.mark.parametrize("kind", ["mysql", "mariadb"])
+def test_an_airflow_connection_is_read_through(my, kind):
+    login = {"login": my.username, "password": my.password, "schema": my.database}
+    given = {"conn_type": kind, "host": my.host, "port": my.port, **login}
+    given["extra"] = {"charset": "utf8mb4", "cursor": "sscursor", "local_infile": False}
+    ref = ConnectionRef(name="shop", type="mysql", airflow=True)
+    found = resolve(ref, Bindings(file_root="/"), {"AIRFLOW_CONN_SHOP": json.dumps(given)})
+    assert [row[0] for row in read(query("SELECT DATABASE() AS d"), found)] == [my.database]
 
 
 def test_airflows_extras_are_understood():

@@ -13,8 +13,8 @@ from dpone.runtime.publish.lock import lost_rows
 from dpone.runtime.request import Request
 from dpone.runtime.target.journal import Views
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import has_lost_rows, take_census
-from dpone.runtime.views.definition import end_of_life
+from dpone.runtime.views.census import missing_until, take_census
+from dpone.runtime.views.definition import NEVER, end_of_life
 
 
 def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) -> TargetState:
@@ -27,7 +27,7 @@ def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) 
         return target
     if census.ends != end_of_life(table.info):
         request.reporter.reading_everything("rows that had expired may now be kept")
-    elif has_lost_rows(schema, table.info, census):
+    elif missing_until(schema, table.info, census) >= NEVER:
         request.reporter.warn(*lost_rows(request, table.rows, entry.rows).problems)
     else:
         return target

@@ -10,6 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 from dpone.contracts.plan import QuerySource, TableSource
+from dpone.contracts.predicates import is_row_local, names_in
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.key_store import KeyStore
 from dpone.runtime.sources.log import LoggedTable, not_set_up
@@ -26,7 +27,6 @@ from dpone.runtime.sources.mssql import (
 from dpone.runtime.sources.mssql.session import Session
 from dpone.runtime.sources.mssql.types import ServerColumn
 from dpone.runtime.sources.mssql.window import TIMES, condition
-from dpone.runtime.sources.predicates import is_row_local, names_in
 from dpone.runtime.sources.source import Changes, Column, Opener, Window
 
 # Some drivers set a TEXTSIZE, at which the server cuts (max) values without a word. In a
