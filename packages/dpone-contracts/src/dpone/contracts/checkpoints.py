@@ -25,10 +25,8 @@ def must_miss_nothing(step: Step) -> bool:
 
 
 def trusts_cursor(step: Step) -> bool:
-    """Where a database has row versions, a mirror goes by its cursor only if it is told to."""
-    source, ref = step.source, step.source.connection
-    has_better = ref and connector(ref.type).row_versions and must_miss_nothing(step)
-    return source.changes == "cursor" or not has_better
+    """An update may leave a cursor alone, so a mirror goes by one only if it is told to."""
+    return step.source.changes == "cursor" or not must_miss_nothing(step)
 
 
 def may_use_log(step: Step) -> bool:
@@ -39,6 +37,8 @@ def may_use_log(step: Step) -> bool:
 def may_use_versions(step: Step) -> bool:
     source = step.source
     if not (source.table and source.connection) or trusts_cursor(step):
+        return False
+    if not connector(source.connection.type).row_versions:
         return False
     steady = is_row_local(source.predicate, source.connection.type)
     return steady and (source.changes == "log" or not judges_the_read(step))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dpone.contracts.errors import DponeError
-from dpone.runtime import gates, look
+from dpone.runtime import gates, look, losses
 from dpone.runtime.extract.extract import Extracted, extract
 from dpone.runtime.publish.candidate import build_candidate
 from dpone.runtime.publish.commit import commit
@@ -29,6 +29,7 @@ def load(request: Request, when_locked: Callable[[], None]) -> None:
         when_locked()
         views = Upkeep(request, lock)
         target = views.catch_up(read_target(request, lock, compares=not strategy.reading.replaces))
+        target = losses.unless_rows_are_lost(request, lock.scratch.schema, target)
         reporter.update(status="unchanged", target_rows=target.table and target.table.rows)
         if not (extracted := extract(request, strategy.reading, lock.scratch, target)):
             return
@@ -43,7 +44,8 @@ def load(request: Request, when_locked: Callable[[], None]) -> None:
 
         reporter.progress("publish", extracted.staged.read)
         repeatable = look.may_repeat(request, strategy, target)
-        with views.prepared(target, extracted, candidate) as owed:
+        with views.prepared(target, extracted, candidate) as prepared:
+            owed = losses.with_census(prepared, target, extracted, candidate)
             uuid, entry = commit(
                 request, lock, target, extracted, candidate, owed, repeatable=repeatable
             )

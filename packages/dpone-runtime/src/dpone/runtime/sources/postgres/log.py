@@ -127,7 +127,10 @@ def _copy(connection: Connection, store: KeyStore, position: int | None) -> None
         try:
             with connection.transaction():
                 messages = _peek(connection, slot, lsn, store.name)
-                store.add(changed_keys(messages, next_xid, {oid: key for oid, _, key in tables}))
+                found = changed_keys(messages, next_xid, {oid: key for oid, _, key in tables})
+                # A table that has left the publication may have done so to hide its key.
+                published = {str(oid) for oid, *_ in tables}
+                store.add(each for each in found if each.table in published)
         except (psycopg.errors.UndefinedObject, psycopg.DataError):
             # Its publication was missing for a time, or a text is invalid. Neither goes away.
             skip("a part of the log cannot be decoded")

@@ -18,7 +18,7 @@ from dpone.runtime.sources.key_store import KeyStore
 from dpone.runtime.sources.log import LoggedTable
 from dpone.runtime.sources.postgres.copy import Copier
 from dpone.runtime.sources.postgres.errors import classified
-from dpone.runtime.sources.postgres.history import WRITERS, PostgresHistory
+from dpone.runtime.sources.postgres.history import PostgresHistory, writers
 from dpone.runtime.sources.postgres.log import PostgresLog, copy_log
 from dpone.runtime.sources.postgres.publication import require_set_up
 from dpone.runtime.sources.postgres.ranges import count_aside, open_ranges, read_ranges
@@ -108,7 +108,7 @@ class _Reader:
             str(source.table) if isinstance(source, TableSource) else "a table of the query"
         )
         for _ in range(_ATTEMPTS):
-            self._writers = dict(connection.execute(WRITERS).fetchall() if source.cursor else ())
+            self._writers = writers(connection, endpoint) if source.cursor else {}
             self._zone = begin(connection, endpoint)
             declared, self._estimate = self._lock()
             if connection.execute(_REPLACED).rowcount == 0:
