@@ -185,9 +185,11 @@ def test_readme(reading, shop):
     assert without_times(printed) == without_times(shown), printed
 
 
-def test_first_dag(reading):
-    reader = reading("first-dag", None)
-    assert "1 test passed." in reader.follow(reader.block("dpone init project"))
+def test_the_first_dag_is_the_journey_that_the_installed_wheels_run():
+    journey = (ROOT / "tests-integration/test_wheels.py").read_text()
+    steps = commands(blocks("docs/first-dag.md")[0])
+    assert "".join(f'    "{" ".join(words)}",\n' for words in steps) in journey
+    assert len(steps) == 5
 
 
 def test_authoring(reading, shop):
@@ -391,12 +393,13 @@ def test_ci(reading, shop, monkeypatch):
     )
     for name, rows in {"before": old + other, "orders": new, "after": new + other}.items():
         reader.write(f"tests/fixtures/{name}.jsonl", rows)
-    reader.follow(reader.block("dpone check"))
+    # The block of Python below checks and tests, so only the last command is needed here.
+    reader.dpone(*commands(reader.block("dpone check"))[-1])
     [release] = Path(".dpone/releases").glob("*/airflow-index.json")
     changed = Path("pipelines/orders_daily/pipeline.yaml")
     changed.write_text(changed.read_text().replace("0 3 * * *", "0 4 * * *"))
     *words, _ = commands(reader.block("state:modified"))[0]
-    assert "1 test passed." in reader.dpone(*words, str(release.parent))
+    assert "orders_daily" in reader.dpone("manifest", "list", *words[1:], str(release.parent))
     exec(reader.block("import api"), names := {})
     assert names["report"].steps[0].rows_written == 3
 
@@ -445,7 +448,7 @@ def test_python_pipelines_and_their_contract(reading):
 
 @pytest.mark.slow
 def test_mirroring_a_schema_then_recovering_and_verifying(reading, shop):
-    reader = reading("mirrors")
+    reader = reading("mirrors", "dpone init project --airflow")
     reader.follow(scaffolding := reader.block("--from"))
     shop.execute("CREATE TABLE prices AS SELECT 'infinity'::date AS valid_to")
     reader.dpone(*commands(scaffolding)[0], "--update")
@@ -458,6 +461,9 @@ def test_mirroring_a_schema_then_recovering_and_verifying(reading, shop):
     shop.execute("UPDATE orders SET total = 1, updated_at = now() WHERE id = 2")
     command, _, shown = reader.block("$ dpone verify").partition("\n")
     assert reader.follow(command, status=1) == shown
+    with Path("pipelines/shop/pipeline.yaml").open("a") as pipeline:
+        pipeline.write(reader.block("verify: {"))
+    assert "shop.verify" in reader.dpone("airflow", "preview")
 
 
 def test_recipes(reading):
