@@ -47,6 +47,7 @@ class Connector(NamedTuple):
     has_schemas: bool = True  # Otherwise a table's schema is its database.
     may_be_queue: bool = False  # Whether reading a table may take its rows away.
     row_versions: bool = False  # Whether it can tell which rows were written since an earlier read.
+    rowversion: bool = False  # Whether it has a type of column that it moves on every write.
     change_log: bool = False  # Whether it has a log for `changes: log`.
     address_options: tuple[str, ...] = ()  # Those that can lead to another server or database.
 
@@ -81,6 +82,7 @@ SQL_SERVER = Connector(
     "mssql",
     schemes=(Scheme("mssql", 1433),),
     airflow_types=("mssql", "odbc"),
+    rowversion=True,
     change_log=True,
     address_options=("instance", "server", "addr", "address", "dsn", "servername", "database"),
     syntax=Syntax(

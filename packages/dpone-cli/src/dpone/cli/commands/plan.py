@@ -10,7 +10,7 @@ from dpone.api.running import compiled, in_environment
 from dpone.cli import options
 from dpone.cli.outcome import Outcome
 from dpone.cli.text import Line, Span, indent, table
-from dpone.contracts.checkpoints import may_use_log, may_use_versions
+from dpone.contracts.checkpoints import may_use_cursor, may_use_log, may_use_versions
 from dpone.contracts.plan import (
     Hook,
     Plan,
@@ -109,8 +109,8 @@ def _extent(step: Step, reading: ReadPlan) -> str:
         return f"from the watermark of {cursor}, less {lookback}"
     if reading.by_interval:
         return f"where {cursor} is in the run's interval, if it has one"
-    if reading.has_cursor(step) and not may_use_versions(step):
-        return f"whole, unless {cursor} is a rowversion; `changes: cursor` would trust any other"
+    if reading.has_cursor(step) and may_use_cursor(step):
+        return f"from the watermark of {cursor} if that is a rowversion, and otherwise whole"
     return f"whole; {cursor} says which row is newer"
 
 
