@@ -302,6 +302,16 @@ def test_openlineage_datasets(tmp_path):
     ]
 
 
+def test_openlineage_names_a_mysql_table_by_its_database(tmp_path, monkeypatch):
+    table, ref = {"schema_name": "crm", "name": "people"}, {"name": "shop", "type": "mysql"}
+    orders = step("orders", source={"kind": "table", "connection": ref, "table": table})
+    monkeypatch.setenv("DPONE_CONN_SHOP", "mariadb://etl:pw@my.invalid/other")
+    task = deployed(tmp_path, orders)["orders"]
+    execute(task)
+    (dataset,) = task.get_openlineage_facets_on_complete(None).inputs
+    assert (dataset.namespace, dataset.name) == ("mysql://my.invalid:3306", "crm.people")
+
+
 def test_openlineage_names_the_files_of_a_bucket(tmp_path):
     source = {"kind": "file", "path": "in/*.csv", "bucket": {"name": "lake", "type": "file"}}
     orders = step("orders", source=source)

@@ -34,9 +34,10 @@ class Load:
         """The server and the database, as far as the environment file tells."""
         if not (listed := self.bindings.connections.get(ref.name)):
             return ref.name.upper(), None
-        option = connector(ref.type).instance_option
-        instance = [value for key, value in listed.options.items() if key.lower() == option]
-        return (listed.airflow, listed.embedded, listed.host, instance), listed.database
+        options = {key.lower(): value for key, value in listed.options.items()}
+        picking = options if listed.plugin else connector(ref.type).address_options
+        further = [(key, options[key]) for key in sorted(picking) if key in options]
+        return (listed.airflow, listed.embedded, listed.host, further), listed.database
 
 
 def why_read_in_full(before: Load | None, after: Load) -> str | None:
@@ -72,7 +73,7 @@ def _goes_on(step: Step) -> bool:
         )
     has_versions = source.connection and connector(source.connection.type).row_versions
     by_key = checkpoints.may_use_log(step) or (has_versions and checkpoints.may_use_versions(step))
-    by_cursor = source.cursor and checkpoints.trusts_cursor(step)
+    by_cursor = source.cursor and checkpoints.may_use_cursor(step)
     return bool(by_cursor or (by_key and strategy.mode in BY_KEY))
 
 

@@ -29,6 +29,12 @@ def trusts_cursor(step: Step) -> bool:
     return step.source.changes == "cursor" or not must_miss_nothing(step)
 
 
+def may_use_cursor(step: Step) -> bool:
+    """A table's rowversion needs no trust, but only the source knows that the cursor is one."""
+    source, ref = step.source, step.source.connection
+    return trusts_cursor(step) or bool(ref and source.table and connector(ref.type).rowversion)
+
+
 def may_use_log(step: Step) -> bool:
     source, ref = step.source, step.source.connection
     return bool(ref and source.changes == "log" and is_row_local(source.predicate, ref.type))
