@@ -94,13 +94,22 @@ def test_a_rename_with_its_readers_is_shown_and_goes_through(cli, project):
         "schedules": {"mart": "runs after store; ran after shop"},
         "pipelines_changed": {"mart": "changes mart"},
         "targets_left_behind": {"raw.orders": "was loaded by shop/shop"},
-        "read_in_full": {"store/store": "into raw.sales: it is new to this target"},
+        "read_in_full": {"store/store": "into raw.sales: it is new"},
     }
     assert POINTER.read_bytes() == before
     assert cli(DEPLOY).status == 0
     back = cli("airflow rollback dags --format json").json
     assert list(back["changes"]["dags_removed"]) == ["store", "store.verify"]
     assert back["deployment"] == json.loads(before)["deployment"]
+
+
+def test_a_target_that_moves_to_a_pipeline_with_no_schedule(cli, project):
+    pipeline("mart", "totals", "SELECT * FROM raw.orders, raw.users")
+    cli(DEPLOY)
+    removed()
+    pipeline("store", "orders")
+    [error] = cli(DEPLOY).json["errors"]
+    assert error["message"].startswith("store takes over raw.orders from a scheduled DAG")
 
 
 def test_a_rollback_stops_as_a_deploy_does(cli, project):

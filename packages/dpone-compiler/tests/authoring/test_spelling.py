@@ -19,11 +19,11 @@ def said(shared_work):
     )
     renamed["sink"]["options"] = {"rename": {"revenue": "income"}}
     work.flow("totals", work.transform("totals", TOTALS), renamed)
-    columns = {"schema": "dpone.columns.v1", "tables": {"analytics.by_hand": {"a": "UInt8"}}}
+    columns = {"schema": "dpone.columns.v1", "tables": {"analytics.by_hand": {}}}
     work.write("pipelines/mart/columns.yaml", columns)
 
-    def warnings(sql):
-        work.flow("mart", work.transform("mart", sql))
+    def warnings(sql, **keys):
+        work.flow("mart", work.transform("mart", sql) | keys)
         return [(w.code, w.fixes[0].description) for w in work.build(spelling=True).warnings]
 
     return warnings
@@ -55,11 +55,18 @@ def test_a_table_like_no_other_and_a_column_that_was_renamed(said):
     ]
 
 
+def test_gates_name_the_columns_of_models(said):
+    gate = {"type": "relationships", "column": "buyr", "to": "analytics.totals", "field": "custmer"}
+    found = said("SELECT 1 AS buyer", quality={"gates": [gate]})
+    assert [fix for _, fix in found] == ["Did you mean 'buyer'?", "Did you mean 'customer'?"]
+
+
 @pytest.mark.parametrize(
     "sql",
     [
         "SELECT anything FROM analytics.orders, analytics.recent, analytics.totals",
         "SELECT * FROM elsewhere.things, system.one, numbers(3), analytics.by_hand, analytics.mart",
+        "SELECT anything FROM analytics.by_hand",
         "WITH ordrs AS (SELECT 1 AS a) SELECT a FROM ordrs",
         "SELECT arrayMap(x -> x + revenue, [1]) y, __dpone__loaded_at FROM analytics.totals",
         "SELECT dateDiff(second, now(), now()) FROM analytics.totals SETTINGS max_threads = 1",

@@ -11,9 +11,7 @@ from dpone.gitops import selectors
 from dpone.gitops.dependencies import Dependencies, Node
 from dpone.gitops.plan import has_dag, plan_of
 from dpone.gitops.queries import check_queries, read_types
-from dpone.gitops.spelling import check_spelling
 from dpone.gitops.triggers import Trigger, triggers
-from dpone.gitops.verification import check_verification
 from dpone.manifest.authoring import AuthoringCompilation, AuthoringCompilationError, compile_file
 from dpone.manifest.pipeline_id import PipelineId
 from dpone.manifest.project import Project
@@ -92,7 +90,9 @@ def compile_project(
         names = {name for name in names if pipelines[name].source_path == reference.path}
     dependencies.check(names, problems)
     check_queries(dependencies, names, problems)
-    for name in names:
+    for name in (name for name in names if pipelines[name].verify):
+        from dpone.gitops.verification import check_verification
+
         check_verification(pipelines[name], problems)
     problems.extend(broken_locks(project, [pipelines[name] for name in sorted(names)]))
     problems.raise_errors()
@@ -107,6 +107,8 @@ def compile_project(
     ]
     problems.extend(warning for each in compiled for warning in each.compilation.warnings)
     if spelling and all(each.targets for each in broken):
+        from dpone.gitops.spelling import check_spelling
+
         check_spelling(dependencies, names, problems)
     reading = any(process.reads for name in names for process in pipelines[name].compiled)
     upstream = {other for name in names for other in dependencies.after[name]}

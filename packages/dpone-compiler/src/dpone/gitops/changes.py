@@ -1,7 +1,7 @@
 """What going from one deployment to another changes, and what it must not do unasked."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -153,14 +153,14 @@ def _predecessor(load: Load, earlier: list[Load]) -> Load | None:
 
 def _stops(old: Contents, new: Contents) -> Iterator[Problem]:
     orphaned = _reading_what_stops(old, new)
-    halted = (_scheduled(old.dags) - _scheduled(new.dags)) & new.dags.keys()
+    ran, runs = _scheduled(old.dags), _scheduled(new.dags)
+    halted, moved = (ran - runs) & new.dags.keys(), _filled(old, ran) - _filled(new, runs)
     followers = reverse({name: dag.after for name, dag in new.dags.items()})
     for name in new.plans:
         was, now, said = old.dags.get(name), new.dags.get(name), []
         fix = "Give it a schedule.cron, or make it follow a pipeline that has one."
         if tables := orphaned.get(name):
-            listed = ", ".join(sorted(".".join(table) for table in tables))
-            said.append(f"{name} reads {listed}, which will no longer be loaded.")
+            said.append(f"{name} reads {_listed(tables)}, which will no longer be loaded.")
             fix = "Make it read a table that is loaded, or keep the pipeline that loads this one."
         if was and now and was.trigger != now.trigger:
             unscheduled = ", which nothing schedules" * bool(now.after)
@@ -171,10 +171,18 @@ def _stops(old: Contents, new: Contents) -> Iterator[Problem]:
                 )
                 if also := sorted((reach([name], followers) - {name}) & halted):
                     said.append(f"That stops {', '.join(also)} too.")
+        if now and name not in ran and (tables := moved & _filled(new, [name])):
+            said.append(
+                f"{name} takes over {_listed(tables)} from a scheduled DAG, and has no schedule."
+            )
         if said:
             fix = f"{fix} {_OR_GO_ON}"
             found = problem("DPONE_TRIGGER_LOST", None, " ".join(said), fix, Exit.SAFETY)
             yield found.model_copy(update={"stage": "deploy"})
+
+
+def _listed(tables: set[Name]) -> str:
+    return ", ".join(sorted(".".join(table) for table in tables))
 
 
 def _scheduled(dags: Mapping[str, DagSpec]) -> set[str]:
@@ -192,8 +200,8 @@ def _reading_what_stops(old: Contents, new: Contents) -> dict[str, set[Name]]:
 
     It may have another trigger, and would then go on for ever with their last rows.
     """
-    gone = _filled(old, in_dags=False) - (kept := _filled(new, in_dags=False))
-    off = _filled(old, in_dags=True) - _filled(new, in_dags=True)
+    gone = _filled(old, old.plans) - (kept := _filled(new, new.plans))
+    off = _filled(old, old.dags) - _filled(new, new.dags)
     if not (gone or off):
         return {}
     views = feeding(step for _, step in old.steps) | feeding(step for _, step in new.steps)
@@ -212,9 +220,9 @@ def _reading_what_stops(old: Contents, new: Contents) -> dict[str, set[Name]]:
     return found
 
 
-def _filled(contents: Contents, *, in_dags: bool) -> set[Name]:
+def _filled(contents: Contents, pipelines: Iterable[str]) -> set[Name]:
     """The targets, and the tables that hooks make. A view's table is filled by what it reads."""
-    steps = [step for name, step in contents.steps if name in contents.dags or not in_dags]
+    steps = [s for name in pipelines if name in contents.plans for s in contents.plans[name].steps]
     by_hooks = {table for table, behind in feeding(steps).items() if not behind}
     return by_hooks | {name_of(step.target.table, step) for step in steps}
 

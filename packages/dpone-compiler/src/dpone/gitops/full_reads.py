@@ -46,7 +46,7 @@ def why_read_in_full(before: Load | None, after: Load) -> str | None:
     if step.target.strategy.mode == "view" or reads_an_interval(step):
         return None
     if before is None:
-        return "it is new to this target"
+        return "it is new" + ", unless an earlier run left a checkpoint" * _goes_on(step)
     if not _goes_on(step):
         return "every run will read everything from now on" if _goes_on(before.step) else None
     if not _goes_on(before.step):

@@ -26,7 +26,7 @@ def check_queries(dependencies: Dependencies, names: Collection[str], problems: 
                 each = [loaded.get(writer) for writer in dependencies.writers.get(place, ())]
                 if each and None not in each:
                     known[table] = {name for columns in each for name in columns or ()}
-                elif not each and str(table) in pipeline.columns.keys() - results:
+                elif not each and str(table) not in results and pipeline.columns.get(str(table)):
                     known[table] = pipeline.columns[str(table)]
             dialect = source.connection.type
             for mistake in unknown_columns(process.query.sql, dialect, known) if known else ():

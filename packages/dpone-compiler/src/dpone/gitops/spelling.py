@@ -6,17 +6,19 @@ These are never errors: someone may have made the table, or added the column, by
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 
 from dpone.contracts.connectors import CLICKHOUSE
 from dpone.contracts.errors import Exit
 from dpone.contracts.lexer import Token, tokenize
-from dpone.contracts.plan import Table
+from dpone.contracts.plan import Step, Table
 from dpone.gitops.dependencies import Dependencies
 from dpone.manifest.authoring import AuthoringCompilation
-from dpone.manifest.reading.problems import Invalid, Problems, closest
+from dpone.manifest.reading.problems import Invalid, Problems, choose, closest
 from dpone.manifest.sql.columns import unknown_columns
 from dpone.manifest.sql.results import result_columns
 from dpone.manifest.sql.tokens import words
+from dpone.manifest.steps.scope import Keys
 from dpone.manifest.steps.step import CompiledProcess, Place
 
 # Only a query with some other word that is no known name is parsed, which takes far longer.
@@ -41,12 +43,17 @@ def check_spelling(dependencies: Dependencies, names: Collection[str], problems:
                 code, fix, line = mistake.code, mistake.fix, mistake.line
                 warning = Invalid(message, fix, code, line=line, exit_code=Exit.OK)
                 _note(warning, "", process, problems)
+            for keys, name, table, known in project.unknown_keys(process):
+                message = f"No pipeline loads a column '{name}' into {table}."
+                at, fix = process.data.at(*keys), choose(name, known)
+                problems.add("DPONE_COLUMN_UNKNOWN", at, message, fix, Exit.OK)
 
 
 def _note(mistake: Invalid, word: str, process: CompiledProcess, problems: Problems) -> None:
-    """At its line in the query, or where the query has `word`, or else at the process."""
+    """At its line in the query, or where that reads the table `word`, or else at the process."""
     if (query := process.query) and not mistake.line:
-        starts = [each.start for each in tokenize(query.sql, CLICKHOUSE.type) if each.name == word]
+        named = pairwise(tokenize(query.sql, CLICKHOUSE.type))
+        starts = [b.start for a, b in named if b.name == word and a.word in (".", "FROM", "JOIN")]
         mistake.line = query.sql.count("\n", 0, starts[0]) + 1 if starts else None
     if query and mistake.line:
         query.note(mistake, problems)
@@ -61,11 +68,7 @@ class _Tables:
 
     def __init__(self, dependencies: Dependencies) -> None:
         self._dependencies = dependencies
-        self._processes = {
-            (name, process.step.name): process
-            for name, pipeline in dependencies.pipelines.items()
-            for process in pipeline.compiled
-        }
+        processes = [each for one in dependencies.pipelines.values() for each in one.compiled]
         self._written = {place[:2] for place, nodes in dependencies.writers.items() if nodes}
         self._made = defaultdict[str, set[str]](set)
         self._namesakes = defaultdict[tuple[str, ...], list[Place]](list)
@@ -77,10 +80,10 @@ class _Tables:
         self._tokens = cache(lambda sql: tokenize(sql, CLICKHOUSE.type))
         self._columns: dict[Place, set[str] | None] = {}
         # In running order, so that a long chain of models needs no deep recursion.
-        read = {place[1:] for process in self._processes.values() for place in process.reads}
+        read = {place[1:] for process in processes for place in process.reads}
         for name in dependencies.order:
             for process in dependencies.pipelines[name].compiled:
-                if process.writes[1:] in read:
+                if process.writes[1:] in read or any(_keys(process.step)):
                     self._add_columns(process)
 
     def unknown_table(
@@ -94,13 +97,16 @@ class _Tables:
         named = any(each == table for _, each in process.step.source.tables)
         named |= any(gate.to == table for gate in process.step.gates)
         likely = self._likely(database, name)
-        if not (likely or (named and place[:2] in self._written)):
+        # Whoever says what to wait for knows that dpone cannot see the table's load.
+        explained = process.data.get("depends_on") or pipeline.after
+        if not (likely or (named and place[:2] in self._written and not explained)):
             return None
         fix = (
             f"Did you mean '{likely}'? "
             * bool(likely)
-            + "If something else makes it, list it in the columns.yaml beside this pipeline; and"
-            " if it is a view of a loaded table, create it in a hook or add depends_on."
+            + "If it is a view of a loaded table, create it in a hook, or add depends_on or"
+            f" schedule.after. If something else loads it, write `{table}: {{}}` under `tables` in"
+            " a columns.yaml beside the pipeline.yaml."
         )
         message = f"No pipeline loads {table}, and no hook creates it."
         return Invalid(message, fix, "DPONE_TABLE_NOT_LOADED", exit_code=Exit.OK)
@@ -122,6 +128,17 @@ class _Tables:
         known = {table: columns for table, columns in found.items() if columns is not None}
         if known and _has_strange_word(self._tokens(process.query.sql), known, len(found)):
             yield from unknown_columns(process.query.sql, CLICKHOUSE.type, known)
+
+    def unknown_keys(self, process: CompiledProcess) -> Iterator[tuple[Keys, str, Table, set[str]]]:
+        """The columns that keys and gates name, and that their table lacks."""
+        step = process.step
+        for keys, name, table in _keys(step):
+            known = self._columns.get((process.writes[0], table.schema_name, table.name))
+            # The compiler has checked a process's own columns, where they are listed.
+            checked = table == step.target.table and process.columns
+            plain = name.isidentifier() and not name.startswith("_")
+            if known and plain and name not in known and not checked:
+                yield keys, name, table, known
 
     def _columns_of(self, reader: CompiledProcess, table: Table) -> set[str] | None:
         [ref] = reader.step.source.connections
@@ -152,6 +169,15 @@ class _Tables:
             if given:
                 kept = set(source.columns or given) - set(source.exclude_columns)
                 self._columns[process.writes] = set(map(step.target.name_of, kept))
+
+
+def _keys(step: Step) -> Iterator[tuple[Keys, str, Table]]:
+    target = step.target
+    for name in target.strategy.unique_key:
+        yield ("sink", "strategy", "unique_key"), name, target.table
+    for gate in step.gates:
+        yield from ((("quality", "gates"), name, target.table) for name in gate.columns)
+        yield from ((("quality", "gates"), name, gate.to) for name in gate.fields if gate.to)
 
 
 def _has_strange_word(

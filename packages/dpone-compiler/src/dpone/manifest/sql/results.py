@@ -54,7 +54,7 @@ def result_columns(
         else:
             last = next((at for at in range(source, end) if spelt[at] in _AFTER_FROM), end)
             read = list(_relations(tokens[outer[source] : bounds[last]], columns_of, named))
-            if None in read or "ARRAY" in spelt[source:end]:
+            if None in read or "ARRAY" in spelt[source:end] or "JOIN" in spelt[last:end]:
                 return None
             every = {name for each in read for name in each or ()}
             names |= every - _left_out(item) if len(read) == 1 else every
@@ -62,14 +62,10 @@ def result_columns(
 
 
 def _keyword(tokens: Sequence[Token], index: int) -> str:
-    """After these, a word is a name, or the FROM of `IS DISTINCT FROM`."""
-    before = tokens[index - 1].word if index else ""
-    is_name = tokens[index].kind == "word" and before in (".", "AS", "DISTINCT")
-    return (
-        ""
-        if is_name and tokens[index].word not in ("SELECT", "MATERIALIZED")
-        else tokens[index].word
-    )
+    """Empty for a word that is a name, and for the FROM of `IS DISTINCT FROM`."""
+    token, before = tokens[index], tokens[index - 1].word if index else ""
+    is_name = token.kind == "word" and before in (".", "AS") and token.word != "MATERIALIZED"
+    return "" if is_name or (before, token.word) == ("DISTINCT", "FROM") else token.word
 
 
 def _items(tokens: Sequence[Token], depth: int) -> Iterator[list[Token]]:
