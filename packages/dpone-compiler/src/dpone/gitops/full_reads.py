@@ -34,8 +34,9 @@ class Load:
         """The server and the database, as far as the environment file tells."""
         if not (listed := self.bindings.connections.get(ref.name)):
             return ref.name.upper(), None
-        leading = connector(ref.type).address_options
-        options = {key: value for key, value in listed.options.items() if key.lower() in leading}
+        options = {key.lower(): value for key, value in listed.options.items()}
+        picking = options if listed.plugin else connector(ref.type).address_options
+        further = [(key, options[key]) for key in sorted(picking) if key in options]
         return (listed.airflow, listed.embedded, listed.host, further), listed.database
 
 
