@@ -134,6 +134,27 @@ def test_another_prefix_leaves_every_target_behind(cli, project, write):
     assert changes["read_in_full"]["shop/shop"].startswith("into pr_raw.orders")
 
 
+@pytest.mark.parametrize(
+    ("connection", "why"),
+    [
+        ("host: a, port: 1433, pool: slow", None),
+        ("host: b", "the source's address changed"),
+        ("host: a, options: {Instance: x}", "the source's address changed"),
+    ],
+)
+def test_a_source_at_another_address_is_read_in_full(cli, project, write, connection, why):
+    process = json.loads(Path("pipelines/crm/pipeline.yaml").read_text())
+    source = {"type": "mssql", "connection_ref": "crm", "table": {"schema": "dbo", "name": "users"}}
+    process["source"] = source | {"options": {"incremental_column": "at"}}
+    process["sink"]["strategy"] = {"mode": "incremental_merge", "unique_key": "id"}
+    write({"pipelines/crm/pipeline.yaml": json.dumps(process)})
+    for keys in ("host: a", connection):
+        listed = f"connections: {{crm: {{type: mssql, {keys}}}}}"
+        write({"environments/dev.yaml": f"schema: dpone.environment.v1\n{listed}"})
+        found = cli(DEPLOY).json["changes"]["read_in_full"]
+    assert found == ({"crm/crm": f"into raw.users: {why}"} if why else {})
+
+
 def test_check_suggests_a_table_and_passes(cli, project):
     pipeline("mart", "totals", "SELECT * FROM raw.ordrs")
     result = cli("check mart")

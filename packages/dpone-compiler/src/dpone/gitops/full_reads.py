@@ -59,7 +59,11 @@ def why_read_in_full(before: Load | None, after: Load) -> str | None:
             checkpoints.log_facts, (before.step, step)
         )
     changed = (name for name in (*new, *old) if (old.get(name) or None) != (new.get(name) or None))
-    return next((f"{name} changed" for name in changed), None)
+    if name := next(changed, None):
+        return f"{name} changed"
+    if checkpoints.trusts_cursor(before.step) and not checkpoints.trusts_cursor(step):
+        return f"every run will read everything, unless {step.source.cursor} is a rowversion"
+    return None
 
 
 def _goes_on(step: Step) -> bool:
@@ -71,8 +75,7 @@ def _goes_on(step: Step) -> bool:
         return not (
             source.runs_python or strategy.delete_missing or checkpoints.judges_the_read(step)
         )
-    has_versions = source.connection and connector(source.connection.type).row_versions
-    by_key = checkpoints.may_use_log(step) or (has_versions and checkpoints.may_use_versions(step))
+    by_key = checkpoints.may_use_log(step) or checkpoints.may_use_versions(step)
     by_cursor = source.cursor and checkpoints.may_use_cursor(step)
     return bool(by_cursor or (by_key and strategy.mode in BY_KEY))
 
