@@ -122,12 +122,6 @@ def test_staged_sql_is_confined_in_a_sample_and_in_a_test(site):
     assert [error.code for error in api.test().errors] == ["DPONE_TEST_NOT_HERMETIC"]
 
 
-def test_a_masked_column_is_never_staged_in_clear(site):
-    text = CHAIN.format(given="int", between="int | None", value="v", source=FILE)
-    site.python(text.replace("strategy=LOAD", "strategy=LOAD, options={'mask': {'v': 'null'}}"))
-    assert [error.code for error in api.check().errors] == ["DPONE_STEP_UNRUNNABLE"]
-
-
 @pytest.mark.parametrize(("total", "status"), [("pl.col('v').sum()", 1), ("total", 0)])
 def test_a_test_runs_every_implementation_on_one_fixture(site, total, status):
     site.write("t.csv", "id,v\n1,5\n2,\n")

@@ -94,6 +94,44 @@ def test_dtcs_runs_a_portable_step_to_the_same_rows(site):
     assert sorted(theirs) == site.dw.rows() == ["KÖLN|1|7.5", "OSLO|2|7.25"]
 
 
+NULLS = """
+    class Row(Data):
+        id: int
+        v: int | None
+    class Keep(Transformation):
+        rows: Input[Row]
+        result: Output[Row]
+    @Keep.portable
+    def keep(rows):
+        return rows.{}
+    class P(Pipeline):
+        raw = Source(Row, type="file", path="t.csv")
+        kept = Keep.step(rows=raw)
+        t = Sink(kept.result, connection_ref="warehouse", table="dw.t", strategy=LOAD)
+"""
+
+
+def test_null_means_in_dtcs_what_it_does_in_the_step_or_the_actions_are_left_out(site):
+    rows = [{"id": 1, "v": 5}, {"id": 2, "v": None}, {"id": 3, "v": 7}]
+    for body, kept in {
+        "filter(rows.v != 5)": [3],
+        "filter(~rows.v.isin(5, 6))": [3],
+        "filter(~((rows.v + 1 > 7) & (rows.id < 9)))": [1],
+        "filter(F.when(rows.v < 6, 0).otherwise(1) == 1)": [2, 3],
+        "withColumn('v', rows.v + 1)": "a calculation on v, which may be NULL",
+        "groupBy('id').agg(F.sum('v').alias('v'))": "sum of v, which may be NULL",
+        "agg(F.count('*').alias('id'), F.max('v').alias('v'))": "an aggregate with no groups",
+    }.items():
+        site.python(NULLS.format(body))
+        contract = valid_dtcs(exported := site.cli("contract export py --standard dtcs"))
+        if isinstance(kept, str):
+            assert kept in yaml.safe_load(exported)["dpone:actionsLeftOut"]
+            continue
+        plan = dtcs.compile_plan(dtcs.plan_lower(contract)["plan"])["plan"]
+        result = dtcs.runtime_execute(plan, {"rows": rows})["outputs"]["result"]
+        assert [row["id"] for row in result] == kept, body
+
+
 def test_each_step_is_valid_dtcs_and_says_what_is_left_out(site):
     documents = site.cli("contract export orders --standard dtcs").split("---\n")
     assert [valid_dtcs(each)["id"] for each in documents] == ["orders.cleaned", "orders.totals"]
@@ -114,6 +152,12 @@ def test_contractmodel_reads_the_odcs(site):
 def test_the_graph_is_valid_dpcs(site):
     site.cli("init pipeline plain --recipe postgres-to-clickhouse-incremental")
     texts = [site.cli(f"contract export {id} --standard dpcs") for id in ("orders", "py", "plain")]
+    # Names that would give two things one ID, and a wait that passes through the shared step.
+    clashing = JOINED.replace("summed", "load_t").replace('"dw.u",', '"dw.u", name="shops",')
+    first = 'first = Sink(shops, connection_ref="warehouse", table="dw.s", strategy=LOAD)'
+    site.python(clashing.replace('"dw.t",', '"dw.t", depends_on=["first"],') + f"        {first}")
+    texts.append(site.cli("contract export py --standard dpcs"))
+    assert {"from": "load_first", "to": "load_shops"} in yaml.safe_load(texts[-1])["controlFlow"]
     broken = texts[0].replace("steps.totals.inputs.orders", "steps.totals.inputs.other")
     install = [
         "npm",
@@ -128,7 +172,7 @@ def test_the_graph_is_valid_dpcs(site):
     subprocess.run(install, check=True)
     node = ["node", "--experimental-wasm-modules", "--input-type=module", "-e", VALIDATE]
     *found, refused = json.loads(subprocess.check_output([*node, *texts, broken], text=True))
-    assert (found, bool(refused)) == ([[], [], []], True)
+    assert (found, bool(refused)) == ([[]] * 4, True)
     assert [step["id"] for step in yaml.safe_load(texts[1])["steps"]] == [
         "summed",
         "load_t",

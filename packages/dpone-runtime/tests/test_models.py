@@ -134,6 +134,7 @@ def test_rows_that_the_sql_skips_are_not_taken_for_deleted(dw):
         source = query(f"SELECT * FROM dw.s WHERE {text}")
         dw.load(merge(source))
         dw.refuse(merge(source, delete_missing=True), "DPONE_OWN_TARGET_PARTIAL")
+    dw.refuse(step(source), "DPONE_OWN_TARGET_PARTIAL")
 
 
 @embedded
@@ -160,7 +161,7 @@ def test_a_running_total_needs_its_type_once(dw):
         dw.load(step(total, column_types={"runs": "UInt32"}))
     assert dw.rows() == ["-1|2", "0|2"]
     wrong = query("SELECT nmae FROM dw.s WHERE id NOT IN (SELECT id FROM dw.u)")
-    assert "nmae" in dw.refuse(step(wrong, into="u"), "DPONE_OWN_TARGET_UNKNOWN").message
+    assert "nmae" in dw.refuse(merge(wrong, into="u"), "DPONE_OWN_TARGET_UNKNOWN").message
 
 
 @both_versions

@@ -206,12 +206,10 @@ class Orders(Pipeline):
         ),
         ("more = Sink(second", "more = Sink(kept", {"kept", "load", "more"}),
         ('"dw.u",', '"dw.u", name="second",', {"second_rows", "load", "second"}),
-        ('"dw.u",', '"dw.u", options={"mask": {"note": "null"}},', {"load", "more"}),
-        ('"dw.u",', '"dw.u", depends_on=["load"],', {"load", "more"}),
-        ("FROM more", "FROM more WHERE now() > {interval_start:DateTime}", {"load", "more"}),
+        ('"dw.u",', '"dw.u", depends_on=["load"],', {"second", "load", "more"}),
     ],
 )
-def test_rows_for_two_sinks_get_a_process_unless_each_must_read_its_own(work, old, new, reads):
+def test_rows_for_two_sinks_get_a_process(work, old, new, reads):
     more = '    more = Sink(second.result, connection_ref="warehouse", table="dw.u", strategy=LOAD)'
     work.write(PATH, (BASE + more).replace(old, new))
     found = {s.name: {str(t) for _, t in s.source.tables} for s in work.pipeline().plan.steps}

@@ -22,13 +22,15 @@ OUTPUT = "output"
 class Stored:
     """A source, or a sink's table, described by the keys of a YAML source.
 
-    It is `gated` if its model's rules were checked as it was loaded.
+    It is `gated` if its model's rules were checked as it was loaded. A sink that masks
+    its `hashed` columns finds that done already.
     """
 
     name: str
     keys: Map
     model: Contract | None
     gated: bool = False
+    hashed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

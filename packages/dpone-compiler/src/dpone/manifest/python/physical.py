@@ -1,6 +1,6 @@
 """Turns the logical steps that feed a sink into one source for the plan."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
@@ -18,6 +18,7 @@ from dpone.contracts.plan import (
 )
 from dpone.manifest.grammar import process
 from dpone.manifest.python.graph import Computed, Rows, Stored
+from dpone.manifest.python.masked import feeding
 from dpone.manifest.python.module import Module
 from dpone.manifest.python.step_sql import step_sql, together
 from dpone.manifest.python.transformations import Value
@@ -38,15 +39,20 @@ class Lowering:
     fuse: bool = True
     sql: dict[Computed, tuple[str, set[Table]] | None] = field(default_factory=dict)
 
-    def source(self, rows: Rows, *, last: bool = True) -> Source | None:
-        """The plan's source for these rows. Returns None after reporting a mistake."""
+    def source(
+        self, rows: Rows, masked: Collection[str] = (), *, last: bool = True
+    ) -> Source | None:
+        """The plan's source for these rows. Returns None after reporting a mistake.
+
+        The `masked` columns must not reach ClickHouse in clear, even in a work table.
+        """
         rows = self.kept.get(rows, rows)
         if isinstance(rows, Stored):
             return _stored(rows, self.scope)
-        ports = []
+        ports, hidden = [], feeding(rows, masked)
         for name, model in rows.of.inputs.items():
             feeder = self.kept.get(rows.inputs[name], rows.inputs[name])
-            if source := self.source(feeder, last=False):
+            if source := self.source(feeder, hidden[name], last=False):
                 ports.append(
                     Port(name=name, feeder=feeder.name, source=source, columns=model.columns)
                 )
@@ -60,14 +66,17 @@ class Lowering:
             query = self._nested(rows, own, ports) if self.fuse else None
             if query and not functions:
                 return query
-            # A value that the sink masks must not reach ClickHouse in clear, even in a work table.
-            masks = self.fuse and self.scope.data.child("sink").child("options").get("mask")
-            if not (query or masks):
-                kind = "sql" if rows.of.sql else "portable"
-                functions.append(Function(engine="sql", name=kind, query=own))
-            elif not (query or rows.of.functions):
-                self._refuse_staging(rows)
-                return None
+            if not query:
+                here = {p.name: _in_sql(p.source, own.connection) for p in ports if hidden[p.name]}
+                if not (staged := [name for name, source in here.items() if not source]):
+                    ports = [
+                        p.model_copy(update={"source": here.get(p.name, p.source)}) for p in ports
+                    ]
+                    kind = "sql" if rows.of.sql else "portable"
+                    functions.append(Function(engine="sql", name=kind, query=own))
+                elif not rows.of.functions:
+                    self._refuse_staging(rows, staged[0], hidden[staged[0]])
+                    return None
         return PythonSource(
             name=rows.name,
             inputs=tuple(ports),
@@ -135,14 +144,23 @@ class Lowering:
             stages=tuple(dict.fromkeys([*stages, rows.name])),
         )
 
-    def _refuse_staging(self, rows: Computed) -> None:
+    def _refuse_staging(self, rows: Computed, port: str, columns: Collection[str]) -> None:
         self.scope.inputs.problems.add(
             "DPONE_STEP_UNRUNNABLE",
             rows.mark,
-            f"'{rows.name}' runs in ClickHouse, where its input would be staged before the sink"
-            " masks it.",
-            "Load the input with a Sink that masks it, and wire the step to that sink.",
+            f"'{rows.name}' runs in ClickHouse, so its input {port} would be staged there in clear,"
+            f" though the sink may mask what is made of {', '.join(sorted(columns))}.",
+            "Move the mask to a Sink that loads the input, and wire the step to that sink. Or give"
+            " the step a polars or pandas implementation.",
         )
+
+
+def _in_sql(source: Source, here: ConnectionRef) -> Source | None:
+    """The same rows, such that they are staged in no environment. None if they must be."""
+    if (query := source.as_query()) or not isinstance(source, PythonSource):
+        return query if query and query.connection == here else None
+    in_sql = tuple(function for function in source.functions if function.query)
+    return source.model_copy(update={"functions": in_sql}) if in_sql else None
 
 
 def _plain(value: Value) -> Any:
@@ -162,7 +180,7 @@ def _stored(rows: Stored, scope: Scope) -> Source | None:
     unused += ["incremental_column"] if written.type == "file" else []
     own.unused(OPTIONS, written.options, unused, "in a source that a step reads")
     source = source_of(own, written).source
-    return source and source.model_copy(update={"columns": rows.model.names})
+    return source and source.model_copy(update={"columns": rows.model.names, "hashed": rows.hashed})
 
 
 def _keeps_cursor(rows: Computed, sources: dict[str, Source], scope: Scope) -> bool:

@@ -1,46 +1,129 @@
 """Gives a step that leads to several sinks a table, so that it runs once for all of them."""
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dpone.contracts.lexer import quoted
-from dpone.contracts.plan import DataColumn
-from dpone.manifest.inputs import Inputs
+from dpone.contracts.plan import DataColumn, Source
 from dpone.manifest.python.graph import OUTPUT, Computed, Load, Rows, Stored, upstream
+from dpone.manifest.python.sharing_rules import (
+    Obstacle,
+    check_source,
+    depends_on,
+    home_of,
+    is_repeatable,
+    mask_of,
+    pre_hooks,
+    strategy_of,
+)
 from dpone.manifest.reading.marked import Map, marked
-from dpone.manifest.reading.problems import Invalid
-from dpone.manifest.sql.types import logical_type, nullable
+from dpone.manifest.reading.problems import Problems
+from dpone.manifest.sql.types import nullable
 from dpone.manifest.steps.contract import Contract
 
 OF_TABLE = ("type", "connection_ref", "connection_type", "connection_id", "table")
-INTERVAL = re.compile(r"\{(\s|\\n)*interval_(start|end)\s*:")
 
 
-def shared_loads(loads: Sequence[Load], inputs: Inputs) -> tuple[list[Load], dict[Rows, Stored]]:
-    """A load of its own for each step that two loads would run, and where its outputs then are."""
-    shared: list[Load] = []
-    kept: dict[Rows, Stored] = {}
-    steps: dict[str, list[Computed]] = {}
-    for rows in dict.fromkeys(each for load in loads for each in upstream(load.rows)):
-        if isinstance(rows, Computed):
-            steps.setdefault(rows.name, []).append(rows)
-    for name, outputs in reversed(steps.items()):
-        readers = [load for load in (*loads, *shared) if _computes(load.rows, outputs, kept)]
-        sinks = [load for load in loads if _computes(load.rows, outputs, {})]
-        if len(readers) < 2 or _reads_for_each(outputs[0], sinks, inputs):
-            continue
+@dataclass
+class Sharing:
+    """Each of the `shared` loads runs a step for some of the `sinks`, and fills a table.
+
+    `kept` says where the step's outputs then are.
+    """
+
+    sinks: list[Load]
+    problems: Problems
+    shared: list[Load] = field(default_factory=list)
+    kept: dict[Rows, Stored] = field(default_factory=dict)
+    _fed: dict[str, list[Load]] = field(default_factory=dict)  # By a shared load's process.
+
+    def arrange(self) -> None:
+        """From the last step to the first, since sharing one may leave a single reader above it."""
+        steps: dict[str, list[Computed]] = {}
+        for rows in dict.fromkeys(each for load in self.sinks for each in upstream(load.rows)):
+            if isinstance(rows, Computed):
+                steps.setdefault(rows.name, []).append(rows)
+        refused: set[Rows] = set()
+        for outputs in reversed(steps.values()):
+            loads = (*self.sinks, *self.shared)
+            readers = sum(_computes(load.rows, outputs, self.kept) for load in loads)
+            if readers < 2 or refused.intersection(outputs):
+                continue
+            sinks = [load for load in self.sinks if _computes(load.rows, outputs, {})]
+            try:
+                self._share(outputs, sinks)
+            except Obstacle as obstacle:
+                if not is_repeatable(outputs, sinks, self.sinks):
+                    self._refuse(outputs[0], sinks, obstacle)
+                    refused.update(upstream(outputs[0]))
+        self._move_pre_hooks()
+
+    def checked(self, load: Load, source: Source) -> Source | None:
+        """A load's source, unless its SQL turns out to be of a kind that cannot be shared."""
+        if isinstance(load.rows, Computed) and (sinks := self._fed.get(load.process)):
+            try:
+                check_source(source, sinks)
+            except Obstacle as obstacle:
+                self._refuse(load.rows, sinks, obstacle)
+                return None
+        return source
+
+    def _share(self, outputs: Sequence[Computed], sinks: list[Load]) -> None:
         rows = replace(outputs[0], parts=tuple(outputs) if len(outputs) > 1 else ())
-        if any(logical_type(each.type) == "object" for p in rows.parts for each in p.model.columns):
-            continue  # It could not be NULL in the rows of the other outputs.
-        name += "_rows" * any(load.process == name for load in loads)
-        load = _load(name, rows, min(sinks, key=lambda sink: sink.rows not in outputs))
-        shared.insert(0, load)
+        name = rows.name + "_rows" * any(load.process == rows.name for load in self.sinks)
+        mask, (strategy, partition_by, cursor) = mask_of(rows, sinks), strategy_of(rows, sinks)
+        beside = home_of(outputs, sinks, mask)
+        table, mark = beside.keys.child("table"), rows.mark
+        own = {"schema": table.get("schema"), "name": f"{table.get('name')}__{name}"}
+        place = Map(beside.keys.only(*OF_TABLE), mark, dict.fromkeys(OF_TABLE, mark))
+        place = place.put("table", marked(own, mark), mark)
+        keys = place.put("strategy", marked(strategy, mark), mark)
+        options = beside.keys.child("options").only("load_governance")
+        if mask:
+            options = options.put("mask", marked(mask, mark), mark)
+        if partition_by:
+            options = options.put("partition_by", partition_by, mark)
+            place = place.put("options", marked({"incremental_column": cursor}, mark), mark)
+        if options:
+            keys = keys.put("options", options)
+        if waits := depends_on(sinks, self.sinks):
+            keys = keys.put("depends_on", marked(waits, mark), mark)
+        # Each reader checks the model's rules itself, so that a sink can set bad rows aside.
+        columns, keyed = rows.model.columns, {cursor, *strategy.get("unique_key", ())}
+        types = {c.name: c.type if c.name in keyed else nullable(c.type) for c in columns}
+        model = Contract(name, tuple(DataColumn(name=n, type=of) for n, of in types.items()))
+        self.shared.insert(0, Load(name, rows, keys, Stored(name, place, model)))
+        self._fed[name], hashed = sinks, tuple(each for each in mask if mask[each] == "hash")
         for output in outputs:
-            keys = _query_of(output, load.table.keys) if rows.parts else load.table.keys
-            kept[output] = Stored(name, keys, output.model)
-    return shared, kept
+            read = _query_of(output, place) if rows.parts else place
+            self.kept[output] = Stored(name, read, output.model, hashed=hashed)
+
+    def _move_pre_hooks(self) -> None:
+        """A sink's hooks may prepare what a step reads, so the first shared load runs them."""
+        taken: dict[str, str] = {}
+        for n, load in enumerate(self.shared):
+            hooked = [sink for sink in self._fed[load.process] if pre_hooks(sink)]
+            hooks: list[Any] = []
+            for sink in (sink for sink in hooked if sink.process not in taken):
+                hooks += [hook for hook in pre_hooks(sink) if hook not in hooks]
+                taken[sink.process] = load.process
+            keys, mark = _with_pre_hooks(load, hooks).keys, load.keys.mark
+            if earlier := sorted({taken[sink.process] for sink in hooked} - {load.process}):
+                waits = [*keys.get("depends_on", ()), *earlier]
+                keys = keys.put("depends_on", marked(waits, mark), mark)
+            self.shared[n] = replace(load, keys=keys)
+        self.sinks = [_with_pre_hooks(s, []) if s.process in taken else s for s in self.sinks]
+
+    def _refuse(self, rows: Computed, sinks: Sequence[Load], obstacle: Obstacle) -> None:
+        why, fix = obstacle.args
+        names = " and ".join(sink.process for sink in sinks)
+        self.problems.add(
+            "DPONE_STEP_NOT_SHARED",
+            rows.mark,
+            f"'{rows.name}' would run again for each of {names}, which could then disagree: {why}.",
+            f"{fix} If they need not agree, call {rows.of.name}.step(…) once for each.",
+        )
 
 
 def _computes(rows: Rows, outputs: Sequence[Rows], kept: Mapping[Rows, Stored]) -> bool:
@@ -49,45 +132,14 @@ def _computes(rows: Rows, outputs: Sequence[Rows], kept: Mapping[Rows, Stored]) 
     return any(_computes(each, outputs, kept) for each in rows.inputs.values())
 
 
-def _reads_for_each(rows: Computed, sinks: Sequence[Load], inputs: Inputs) -> bool:
-    """Whether a sink must do its own reading, so that there is no one set of rows to share."""
-    for sink in sinks:
-        # The table would hold in clear what a sink masks, or be filled before a sink is ready.
-        options = sink.keys.child("options")
-        if options.get("mask") or options.child("hooks").get("pre_hook"):
-            return True
-        if (sink.keys.get("depends_on") or []) != (sinks[0].keys.get("depends_on") or []):
-            return True
-    texts = []
-    for each in upstream(rows):
-        if isinstance(each, Computed):
-            texts += [text for text, _ in each.of.sql.values()]
-            continue
-        options, table = each.keys.child("options"), each.keys.get("table")
-        # A watermark is a sink's own, and so are the rows that it has loaded so far.
-        if options.get("incremental_column") or any(s.keys.get("table") == table for s in sinks):
-            return True
-        texts.append(str(each.keys))
-        with suppress(Invalid):
-            if file := options.child("query").get("sql_file"):
-                texts.append(str(inputs.read(str(file), "sql_file")[1]))
-    # A sink has to know that it gets only one interval's rows.
-    return any(map(INTERVAL.search, texts))
-
-
-def _load(name: str, rows: Computed, beside: Load) -> Load:
-    table, mark = beside.keys.child("table"), rows.mark
-    own = {"schema": table.get("schema"), "name": f"{table.get('name')}__{name}"}
-    place = Map(beside.keys.only(*OF_TABLE), mark, dict.fromkeys(OF_TABLE, mark))
-    place = place.put("table", marked(own, mark), mark)
-    keys = place.put("strategy", marked({"mode": "full_refresh", "allow_empty": True}, mark), mark)
-    if waits := beside.keys.get("depends_on"):
-        keys = keys.put("depends_on", waits, beside.keys.at("depends_on"))
-    if options := beside.keys.child("options").only("load_governance"):
-        keys = keys.put("options", options)
-    # Each reader checks the model's rules itself, so that a sink can set bad rows aside.
-    columns = (DataColumn(name=each.name, type=nullable(each.type)) for each in rows.model.columns)
-    return Load(name, rows, keys, Stored(name, place, Contract(name, tuple(columns))))
+def _with_pre_hooks(load: Load, hooks: list[Any]) -> Load:
+    if not (hooks or pre_hooks(load)):
+        return load
+    # No Airflow task can come between an inline hook and its load.
+    hooks = sorted(hooks, key=lambda h: h.child("execution").get("airflow") != "separate_task")
+    options = load.keys.child("options")
+    listed = options.child("hooks").put("pre_hook", marked(hooks, load.keys.mark))
+    return replace(load, keys=load.keys.put("options", options.put("hooks", listed)))
 
 
 def _query_of(output: Computed, place: Map) -> Map:

@@ -14,6 +14,7 @@ from dpone.manifest.reading.problems import Invalid, closest
 from dpone.manifest.sql import statements
 from dpone.manifest.sql.columns import unknown_columns
 from dpone.manifest.sql.tables import tables_read
+from dpone.manifest.sql.types import logical_type
 from dpone.manifest.steps.scope import Scope
 from dpone.manifest.steps.sql_text import render_sql
 
@@ -57,6 +58,8 @@ def together(rows: Computed, scope: Scope) -> tuple[str, set[Table]] | None:
         for each in rows.parts:
             for column in each.model.columns:
                 nothing = "[]" if column.type.startswith("Array") else "NULL"
+                if logical_type(column.type) == "object":  # It cannot be NULL.
+                    nothing = "defaultValueOfTypeName({})".format(quoted(column.type, "'"))
                 value = f"own.{quoted(column.name)}" if each is part else nothing
                 values.append(f"{value} AS {quoted(each.spelt(column.name))}")
         selects.append(f"SELECT {', '.join(values)} FROM ({found[0]}) AS own")

@@ -10,10 +10,11 @@ from dpone.manifest.grammar.process import Process
 from dpone.manifest.inputs import Inputs
 from dpone.manifest.pipeline_id import implied_id
 from dpone.manifest.python.graph import Computed, Graph, Load, Rows, Stored, Written, first_stored
+from dpone.manifest.python.masked import masked_columns
 from dpone.manifest.python.models import read_models
 from dpone.manifest.python.module import SDK, Module, assigned
 from dpone.manifest.python.physical import Lowering
-from dpone.manifest.python.sharing import INTERVAL, OF_TABLE, shared_loads
+from dpone.manifest.python.sharing import OF_TABLE, Sharing
 from dpone.manifest.python.transformations import MISMATCH, parameter, read_transformations
 from dpone.manifest.reading.marked import Map, Mark, Seq, marked, merged
 from dpone.manifest.reading.problems import choose
@@ -113,32 +114,26 @@ class _Wiring:
 
     def add_processes(self) -> None:
         """One for each sink, and one for each step's rows that several sinks need."""
-        shared, kept = shared_loads(self.graph.loads, self.module.inputs)
-        for load in (*shared, *self.graph.loads):
-            own = load in shared
+        sharing = Sharing(self.graph.loads, self.module.inputs.problems)
+        sharing.arrange()
+        for load in (*sharing.shared, *sharing.sinks):
             process = load.keys.only(*_OF_PROCESS).put("name", load.keys.get("name", load.process))
             sink, source = load.keys.without(*_OF_PROCESS), first_stored(load.rows).keys
             computed = None
             if isinstance(load.rows, Computed):
                 # It is filed under its target, and its first source gives the options.
-                source, computed = source.without("table"), partial(self._source, load, kept, own)
+                source, computed = source.without("table"), partial(self._source, load, sharing)
             self.processes.append(
                 process.put("source", source, source.mark).put("sink", sink, sink.mark)
             )
             self.wired[load.process] = Wired(load.table.model, computed)
 
-    def _source(
-        self, load: Load, kept: dict[Rows, Stored], own: bool, scope: Scope
-    ) -> Source | None:
-        fused = Lowering(self.module, scope, kept)
+    def _source(self, load: Load, sharing: Sharing, scope: Scope) -> Source | None:
+        fused = Lowering(self.module, scope, sharing.kept)
         unfused = replace(fused, kept={}, fuse=False)
         self.graph.unfused[load.process] = partial(unfused.source, load.rows)
-        source = fused.source(load.rows)
-        if source and own and INTERVAL.search(source.model_dump_json()):
-            message = f"'{load.process}' feeds several sinks, and selects the run's interval."
-            fix = "Wire it to one sink, and the others to that."
-            scope.inputs.problems.add("DPONE_STEP_UNRUNNABLE", load.keys.mark, message, fix)
-        return source
+        source = fused.source(load.rows, masked_columns(load.rows, load.keys))
+        return source and sharing.checked(load, source)
 
     def flow(self, node: ast.ClassDef) -> Map:
         implied = {

@@ -9,7 +9,7 @@ from typing import Any
 
 from dpone.contracts.plan import Plan, Step
 from dpone.manifest.python.graph import Computed, Graph, Rows
-from dpone.manifest.writing.dtcs import steps_of
+from dpone.manifest.writing.dtcs import steps_of, unused
 from dpone.manifest.writing.odcs import present
 
 _TABLES, _DEFINITION = "tables", "definition"
@@ -20,14 +20,16 @@ def write_dpcs(
 ) -> dict[str, Any]:
     """`contracted` are the processes whose tables are in the pipeline's ODCS contract."""
     found = _Contract(plan, {load.table: load.process for load in graph.loads} if graph else {})
-    for step in steps_of(graph).values() if graph else ():
+    steps = steps_of(graph) if graph else {}
+    found.ids |= {("step", name): name for name in steps}
+    for step in steps.values():
         found.transform(step)
     fed = {load.process: load.rows for load in graph.loads} if graph else {}
     loads = [step for step in plan.steps if not graph or step.name in fed]
     for process in loads:
         found.load(process, fed.get(process.name), contracted=process.name in contracted)
-    waits = [(before, each.name) for each in loads for before in each.depends_on]
     names, cron = {each.name for each in loads}, plan.schedule.cron
+    waits = [(before, each.name) for each in loads for before in _waits(plan, each, names)]
     return present(
         dpcsVersion="1.0.0",
         id=plan.pipeline,
@@ -39,11 +41,19 @@ def write_dpcs(
         steps=found.steps,
         graph={"edges": [{"from": a, "to": b} for a, b in dict.fromkeys(found.edges)]},
         dataFlow=found.flows,
-        controlFlow=[{"from": _load_id(a), "to": _load_id(b)} for a, b in waits if a in names],
+        controlFlow=[{"from": found.load_id(a), "to": found.load_id(b)} for a, b in waits],
         scheduling=cron
         and [{"mode": "scheduled", "cron": cron, "timezone": plan.schedule.timezone}],
         **{"x-dpone-after": list(plan.after)},
     )
+
+
+def _waits(plan: Plan, step: Step, loads: Collection[str]) -> list[str]:
+    """The loads that it waits for, also through a process that only passes a step's rows on."""
+    found = set()
+    for before in (each for each in plan.steps if each.name in step.depends_on):
+        found |= {before.name} if before.name in loads else {*_waits(plan, before, loads)}
+    return sorted(found)
 
 
 @dataclass
@@ -58,6 +68,16 @@ class _Contract:
     steps: list[dict[str, Any]] = field(default_factory=list)
     flows: list[dict[str, str]] = field(default_factory=list)
     edges: list[tuple[str, str]] = field(default_factory=list)
+    ids: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def id(self, kind: str, name: str) -> str:
+        """One that nothing else has. A dot would divide an address in the data flow."""
+        if (kind, name) not in self.ids:
+            self.ids[kind, name] = unused(name.replace(".", "_"), self.ids.values())
+        return self.ids[kind, name]
+
+    def load_id(self, process: str) -> str:
+        return self.id("load", f"load_{process}")
 
     def refer(self, id: str, type: str, location: str) -> str:
         self.references[id] = {"id": id, "type": type, "location": location}
@@ -79,7 +99,7 @@ class _Contract:
             self._feed(rows, step.name, port, contract)
 
     def load(self, process: Step, rows: Rows | None, *, contracted: bool) -> None:
-        id, target = _load_id(process.name), process.target
+        id, target = self.load_id(process.name), process.target
         self.steps.append(
             {
                 "id": id,
@@ -100,7 +120,7 @@ class _Contract:
             self._feed(rows, id, "rows", contract)
         else:
             self._read(f"{id}_source", process.source.label, id, "rows", contract)
-        name = process.name.replace(".", "_")
+        name = self.id("output", process.name)
         port = present(id=name, name=str(target.table), contractRef=contract)
         self.outputs.append({**port, "purpose": "A table that the pipeline loads."})
         self._flow(f"steps.{id}.outputs.table", f"interface.outputs.{name}", str(target.table))
@@ -110,7 +130,7 @@ class _Contract:
             before, output, dataset = rows.name, rows.output, f"{rows.name}.{rows.output}"
         elif rows in self.loaded:
             table = next(s.target.table for s in self.plan.steps if s.name == self.loaded[rows])
-            before, output, dataset = _load_id(self.loaded[rows]), "table", str(table)
+            before, output, dataset = self.load_id(self.loaded[rows]), "table", str(table)
         else:
             return self._read(rows.name, rows.name, step, port, contract)
         self.edges.append((before, step))
@@ -119,14 +139,9 @@ class _Contract:
         )
 
     def _read(self, id: str, name: str, step: str, port: str, contract: str) -> None:
-        purpose = "Rows that the pipeline reads."
+        id, purpose = self.id("input", id), "Rows that the pipeline reads."
         self.inputs[id] = {"id": id, "name": name, "contractRef": contract, "purpose": purpose}
         self._flow(f"interface.inputs.{id}", f"steps.{step}.inputs.{port}", id)
 
     def _flow(self, start: str, end: str, dataset: str) -> None:
         self.flows.append({"from": start, "to": end, "dataset": dataset})
-
-
-def _load_id(process: str) -> str:
-    """A dot would divide an address in the data flow."""
-    return f"load_{process.replace('.', '_')}"

@@ -1,6 +1,7 @@
 """A pipeline's steps as contracts in the Data Transformation Contract Standard, version 3."""
 
 import re
+from collections.abc import Container
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +10,8 @@ from dpone.manifest.python.graph import Computed, Graph, upstream
 from dpone.manifest.python.transformations import Value
 from dpone.manifest.sql.types import is_nullable, logical_type
 from dpone.manifest.steps.contract import Contract
-from dpone.manifest.writing.dtcs_actions import Inexpressible, actions_of
+from dpone.manifest.writing.dtcs_actions import actions_of
+from dpone.manifest.writing.dtcs_expressions import Inexpressible
 from dpone.manifest.writing.odcs import present
 
 _TYPES = {"number": "decimal", "timestamp": "datetime", "object": "string"}
@@ -21,19 +23,26 @@ def steps_of(graph: Graph) -> dict[str, Computed]:
     return {rows.name: rows for rows in every if isinstance(rows, Computed)}
 
 
+def unused(name: str, taken: Container[str]) -> str:
+    return unused(f"{name}_", taken) if name in taken else name
+
+
 def write_dtcs(plan: Plan, step: Computed, version: str) -> dict[str, Any]:
     """What the standard has no word for, such as a decimal's places, is under `dpone:` keys."""
     of, ports = step.of, step.of.inputs | step.of.outputs
     # To the standard, an action's target is a column if any column has its name.
     columns = {name for model in ports.values() for name in model.names}
-    ids = {port: f"{port}_port" if port in columns else port for port in ports}
+    ids = {
+        port: unused(f"{port}_port", {*columns, *ports}) if port in columns else port
+        for port in ports
+    }
     inputs = [ids[port] for port in of.inputs]
     engines = [*["portable"] * bool(of.portable), *["sql"] * bool(of.sql)]
     actions: list[dict[str, Any]] = []
     left_out = None
     if step.portable:
         try:
-            actions, main = actions_of(step.portable, len(of.outputs), ids)
+            actions, main = actions_of(step.portable, of.inputs, len(of.outputs), ids)
             inputs.sort(key=lambda port: port != main)
         except Inexpressible as error:
             left_out = f"DTCS cannot express {error}."

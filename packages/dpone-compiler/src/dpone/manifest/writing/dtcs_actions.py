@@ -3,155 +3,140 @@
 An action changes an input in place, and the standard's validator knows only some of its actions.
 """
 
-import json
-import re
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from dpone.manifest.python.portable.expressions import Expr, Scope, as_columns
 from dpone.manifest.python.portable.frames import Frame, Groups
+from dpone.manifest.sql.types import is_nullable
+from dpone.manifest.steps.contract import Contract
+from dpone.manifest.writing.dtcs_expressions import Expressions, Inexpressible
 
-_SIGNS = {sign: sign for sign in ("+", "-", "*", "==", "!=", "<", "<=", ">", ">=")}
-_SIGNS |= {"&": "&&", "|": "||", "eqNullSafe": "<=>"}
-_FUNCTIONS = {name: name for name in ("coalesce", "abs", "floor", "ceil", "round", "contains")}
-_FUNCTIONS |= {"upper": "upper_unicode", "lower": "lower_unicode", "nullif": "null_if"}
-_FUNCTIONS |= {"startswith": "starts_with", "endswith": "ends_with"}
-_FUNCTIONS |= {"nvl": "if_null", "ifnull": "if_null", "isNull": "is_null", "isnull": "is_null"}
 _AGGREGATES = {name: name for name in ("count", "count_distinct", "sum", "min", "max")}
 _AGGREGATES |= {"countDistinct": "count_distinct", "avg": "average", "mean": "average"}
 _JOINS = {"inner": "inner", "left": "left", "leftouter": "left"}
 _JOINS |= {"semi": "semi", "leftsemi": "semi", "anti": "anti", "leftanti": "anti"}
+_COUNT = {"as": "count", "op": "count_all"}
 
-
-class Inexpressible(Exception):
-    """Its text names the operation."""
+# An action's name and parameters, and the columns that may be NULL after it.
+Action = tuple[str, dict[str, Any], set[str]]
 
 
 def actions_of(
-    frame: Frame, outputs: int, ids: Mapping[str, str]
+    frame: Frame, inputs: Mapping[str, Contract], outputs: int, ids: Mapping[str, str]
 ) -> tuple[list[dict[str, Any]], str]:
     """The actions, and the input that they turn into the output. `ids` name the ports."""
     if outputs > 1:
         raise Inexpressible("the actions of several outputs")
-    actions = _Actions(ids)
+    actions = _Actions(inputs, ids)
     main = actions.leading_to(frame)
     return actions.listed, main
 
 
 class _Actions:
-    def __init__(self, ids: Mapping[str, str]) -> None:
-        self._ids = ids
+    def __init__(self, inputs: Mapping[str, Contract], ids: Mapping[str, str]) -> None:
+        self._inputs, self._ids = inputs, ids
         self.listed: list[dict[str, Any]] = []
-        self._used: set[str] = set()
+        self._nullable: dict[str, set[str]] = {}  # Of each input so far, as its actions leave it.
 
     def leading_to(self, frame: Frame) -> str:
         method, given, *args = frame.made_by
         if method == "input":
-            if given in self._used:
+            if (target := self._ids[given]) in self._nullable:
                 raise Inexpressible(f"a second use of {given}")
-            self._used.add(given)
-            return self._ids[given]
+            columns = self._inputs[given].columns
+            self._nullable[target] = {each.name for each in columns if is_nullable(each.type)}
+            return target
         before = given.frame if isinstance(given, Groups) else given
-        target = self.leading_to(before)
-        if len({each.name for each in frame.fields}) < len(frame.fields):
+        target, names = self.leading_to(before), [each.name for each in frame.fields]
+        if len({*names}) < len(names):
             raise Inexpressible("two columns of one name")
-        if found := self._action(method, before, frame, args, getattr(given, "keys", ())):
-            id, action = f"{found[0]}_{len(self.listed) + 1}", f"dtcs:{found[0]}"
+        if method not in ("alias", "orderBy", "sort"):
+            over = Expressions(Scope(before.fields, windows=True), self._nullable[target])
+            keys = getattr(given, "keys", ())
+            name, parameters, self._nullable[target] = self._action(method, over, names, args, keys)
+            id, action = f"{name}_{len(self.listed) + 1}", f"dtcs:{name}"
             self.listed.append(
-                {"id": id, "action": action, "target": target, "parameters": found[1]}
+                {"id": id, "action": action, "target": target, "parameters": parameters}
             )
         return target
 
     def _action(
-        self, method: str, before: Frame, after: Frame, args: list[Any], keys: tuple[Expr, ...]
-    ) -> tuple[str, dict[str, Any]] | None:
-        scope, names = Scope(before.fields), [each.name for each in after.fields]
+        self, method: str, over: Expressions, names: list[str], args: list[Any], keys: Any
+    ) -> Action:
+        nullable = {*over.nullable} & {*names}
         match method, args:
-            case "alias" | "orderBy" | "sort", _:
-                return None
             case "filter" | "where", [condition]:
-                return "filter", {"predicate": _text(condition, scope)}
+                return "filter", {"predicate": over.holds(condition)}, nullable
             case "select" | "drop", [columns]:
                 computed = (each for each in as_columns(columns) if each.op not in ("col", "own"))
-                return _projection(names, {_name(each, scope): each for each in computed}, scope)
+                return _projection(names, {_name(each): each for each in computed}, over)
             case "withColumn", [name, column]:
-                return _projection(names, {name: column}, scope)
+                return _projection(names, {name: column}, over)
             case "withColumns", [columns]:
-                return _projection(names, columns, scope)
+                return _projection(names, columns, over)
             case "withColumnRenamed", [old, new]:
-                return _projection(names, {new: Expr("col", (old,))}, scope)
+                return _projection(names, {new: Expr("col", (old,))}, over)
             case "distinct" | "dropDuplicates", _:
-                return "aggregate", {"groupBy": names, "aggregates": []}
+                return "aggregate", {"groupBy": names, "aggregates": []}, nullable
+            case "agg" | "count", _ if not keys:
+                raise Inexpressible("an aggregate with no groups, which gives a row for no rows")
             case "agg" | "count", _ if all(each.op in ("col", "own") for each in keys):
-                results = [
-                    _aggregate(each, scope) for each in ((args[0], *args[1]) if args else ())
-                ]
-                counted = results or [{"as": "count", "op": "count_all"}]
-                return "aggregate", {"groupBy": names[: len(keys)], "aggregates": counted}
+                results = dict(_aggregate(e, over) for e in ((args[0], *args[1]) if args else ()))
+                counted = [{"as": name, **call} for name, (call, _) in results.items()]
+                grouped = {"groupBy": names[: len(keys)], "aggregates": counted or [_COUNT]}
+                nullable &= {*names[: len(keys)]}
+                return "aggregate", grouped, nullable | {n for n, r in results.items() if r[1]}
             case "union" | "unionAll" | "unionByName", [other, *_]:
-                if {each.name for each in other.fields} == {*names} and (
-                    method == "unionByName" or [each.name for each in other.fields] == names
-                ):
-                    return "union", {"other": self.leading_to(other), "mode": "byName"}
+                ours, theirs = ([each.name for each in of.fields] for of in (over.scope, other))
+                if ours == theirs or (method == "unionByName" and {*ours} == {*theirs}):
+                    _require_same_types(over.scope, other, names)
+                    id = self.leading_to(other)
+                    return "union", {"other": id, "mode": "byName"}, nullable | self._nullable[id]
             case "join", [other, str(key) | [str(key)], how]:
                 if kind := _JOINS.get(how.lower().replace("_", "")):
-                    return "join", {"right": self.leading_to(other), "leftKey": key, "type": kind}
+                    _require_same_types(over.scope, other, [key])
+                    id = self.leading_to(other)
+                    added = {*names} - {each.name for each in over.scope.fields}
+                    nullable |= added if kind == "left" else added & self._nullable[id]
+                    return "join", {"right": id, "leftKey": key, "type": kind}, nullable
         raise Inexpressible(f"this {method}")
 
 
-def _projection(names: list[str], computed: dict[str, Expr], scope: Scope) -> tuple[str, Any]:
-    fields = [{"expr": _text(computed[n], scope), "as": n} if n in computed else n for n in names]
-    return "project", {"fields": fields}
+def _projection(names: list[str], computed: dict[str, Expr], over: Expressions) -> Action:
+    terms = {name: over.value(expr) for name, expr in computed.items()}
+    fields = [{"expr": terms[name].text, "as": name} if name in terms else name for name in names]
+    nullable = {n for n in names if (terms[n].nulls if n in terms else n in over.nullable)}
+    return "project", {"fields": fields}, nullable
 
 
-def _name(expr: Expr, scope: Scope) -> str:
+def _name(expr: Expr) -> str:
     if expr.op != "alias":
         raise Inexpressible(expr.op)
     return str(expr.args[1])
 
 
-def _aggregate(expr: Expr, scope: Scope) -> dict[str, str]:
-    name, call = _name(expr, scope), expr.args[0]
-    if call.op not in _AGGREGATES:
+def _aggregate(expr: Expr, over: Expressions) -> tuple[str, tuple[dict[str, str], bool]]:
+    """Its name, its call, and whether it may give NULL."""
+    name, call = _name(expr), expr.args[0]
+    if not (op := _AGGREGATES.get(call.op)):
         raise Inexpressible(f"{call.op} of an aggregate")
     [column] = call.args
-    if call.op == "count" and column.op == "lit":
-        return {"as": name, "op": "count_all"}
+    if op == "count" and column.op == "lit":
+        return name, ({"op": "count_all"}, False)
+    term, of = over.value(column), over.scope.value(column).type
+    # DTCS counts NULL as a distinct value, and takes 0 for a sum of NULLs.
+    if term.nulls and op in ("count_distinct", "sum"):
+        raise Inexpressible(f"{call.op} of {term.text}, which may be NULL")
+    # It finds the least only of numbers, and does not round an average to a decimal's places.
+    if (op in ("min", "max") and not of.is_number) or (op == "average" and of.is_decimal):
+        raise Inexpressible(f"{call.op} of {of}")
     key = "field" if column.op in ("col", "own") else "expr"
-    return {"as": name, "op": _AGGREGATES[call.op], key: _text(column, scope)}
+    return name, ({"op": op, key: term.text}, bool(term.nulls) and op != "count")
 
 
-def _text(expr: Expr | int, scope: Scope) -> str:
-    """In DTCS's own language of expressions."""
-    if isinstance(expr, int):
-        return str(expr)
-    if expr.op in ("col", "own"):
-        if not re.fullmatch(r"(?!true$|false$)[A-Za-z_]\w*", name := scope.field(expr).name, re.A):
-            raise Inexpressible(f"the name {name}")
-        return name
-    if expr.op == "lit":
-        if isinstance(value := expr.args[0], bool | str):
-            return json.dumps(value, ensure_ascii=False)
-        if not isinstance(value, int | float | Decimal):
-            raise Inexpressible(f"the value {value}")
-        return f"{Decimal(str(value)):f}"
-    if expr.op == "alias":
-        return _text(expr.args[0], scope)
-    if expr.op not in (*_SIGNS, *_FUNCTIONS, "~", "isNotNull", "between", "isin", "when"):
-        raise Inexpressible(expr.op)
-    first, *rest = parts = [_text(each, scope) for each in expr.args]
-    match expr.op:
-        case "~":
-            return f"!({first})"
-        case "isNotNull":
-            return f"!dtcs:is_null({first})"
-        case "between":
-            return f"({first} >= {rest[0]} && {first} <= {rest[1]})"
-        case "isin":
-            return f"({' || '.join(f'{first} == {each}' for each in rest) or 'false'})"
-        case "when":
-            return f"dtcs:case_when({', '.join(parts)})"
-        case sign if sign in _SIGNS:
-            return f"({first} {_SIGNS[sign]} {rest[0]})"
-    return f"dtcs:{_FUNCTIONS[expr.op]}({', '.join(parts)})"
+def _require_same_types(ours: Scope, other: Frame, names: list[str]) -> None:
+    for name in names:
+        one, two = ours.field(Expr("col", (name,))).type, other.field(name).type
+        if one.kind != two.kind and not (one.is_number and two.is_number):
+            raise Inexpressible(f"{name} as both {one} and {two}")

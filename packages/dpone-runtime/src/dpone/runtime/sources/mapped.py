@@ -183,7 +183,7 @@ class _MappedSource:
             match self.map.step.target.mask.get(name):
                 case "null":
                     return pa.nulls(batch.num_rows, pa.string())
-                case "hash":
+                case "hash" if names[name] not in self.map.step.source.hashed:
                     of = parse(self.originals[name].type or "")
                     return masks.hashed(batch.column(names[name]), of, self.map.digest)
             return batch.column(names[name])

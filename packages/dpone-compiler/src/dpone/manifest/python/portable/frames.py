@@ -1,5 +1,6 @@
 """The methods of a DataFrame that are in the subset. Each gives a frame with its own SQL."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -44,6 +45,7 @@ _JOINS = {
     **dict.fromkeys(("semi", "leftsemi"), "LEFT SEMI"),
     **dict.fromkeys(("anti", "leftanti"), "LEFT ANTI"),
 }
+_BY_ORDER = re.compile(r"row_number\(|InFrame\(|ROWS BETWEEN| LIMIT ")
 _MAX_DEPTH, _MAX_SQL = 100, 2_000_000
 
 Named = tuple[str, Value]
@@ -67,6 +69,12 @@ class Frame:
     def statement(self) -> str:
         columns = ", ".join(f"{each.sql} AS {quoted(each.name)}" for each in self.fields)
         return f"SELECT {columns} FROM {self.rows} SETTINGS {_SETTINGS}"
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether one input always gives the same rows: no ties to break, no doubles to add."""
+        doubles = "Float" in self.rows and re.search(r"\b(sum|avg)(OrNull)?\(", self.rows)
+        return not (doubles or _BY_ORDER.search(self.rows.replace(FENCE, "")))
 
     def field(self, name: object) -> Field:
         if not isinstance(name, str):

@@ -46,13 +46,15 @@ class Model:
         return replace(self.reader, source=self.reader.source.model_copy(update=changes))
 
     def require_no_false_deletes(self) -> None:
+        strategy = self.target.strategy
         skips = self.query.skips_loaded_rows or self.predicate.skips_loaded_rows
-        if skips and self.target.strategy.delete_missing:
+        if skips and (strategy.delete_missing or strategy.mode == "full_refresh"):
+            key = "delete_missing" if strategy.delete_missing else strategy.mode
             raise failure(
                 _PARTIAL,
-                f"The SQL leaves out rows that {self.target.table} has already, which"
-                " delete_missing would take for deleted.",
-                "Remove delete_missing, or the condition on the target.",
+                f"The SQL leaves out rows that {self.target.table} has already, which {key} would"
+                " then remove.",
+                "Merge or append without delete_missing, or remove the condition on the target.",
                 stage="source",
                 exit_code=Exit.SAFETY,
             )

@@ -144,7 +144,7 @@ class _StepReader:
                 if function.engine == "polars":
                     _require_scales(tables[output], model, where)
                 tables[output] = _as_model(tables[output], model, where)
-            table = _together(tables, step) if step.parts else tables[step.output]
+            table = _together(tables, step, self.staging) if step.parts else tables[step.output]
             if step is not self.source:
                 _require_rules(table, step.model, where)
             cursor = step.cursor
@@ -208,13 +208,13 @@ class _StepReader:
         return table.to_pandas(types_mapper=pandas.ArrowDtype)
 
 
-def _together(outputs: Mapping[str, pa.Table], step: PythonSource) -> pa.Table:
+def _together(outputs: Mapping[str, pa.Table], step: PythonSource, staging: Staging) -> pa.Table:
     """Several outputs as one table. Each row fills the columns of its own, and no others."""
 
     def nothing(column: DataColumn, rows: int) -> pa.Array:
         of = arrow_column(column)[0]
-        empty: object = [] if pa.types.is_list(of) else "[]"
-        return pa.repeat(pa.scalar(empty if parse(column.type).element else None, of), rows)
+        empty: object = [] if pa.types.is_list(of) else staging.text_for_nothing(column.type)
+        return pa.repeat(pa.scalar(empty, of), rows)
 
     pieces = []
     for output, table in outputs.items():

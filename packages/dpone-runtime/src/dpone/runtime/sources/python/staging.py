@@ -62,6 +62,14 @@ class Staging:
                 )
         return f"SELECT * {every}"
 
+    def text_for_nothing(self, type: str) -> str | None:
+        """NULL, or else the default of a type that cannot be NULL, as the server writes it."""
+        if parse(type).name not in ("Array", "Map", "Tuple", "JSON"):
+            return None
+        return str(
+            self.schema().value(f"SELECT toString(defaultValueOfTypeName({sql.literal(type)}))")
+        )
+
     def close(self) -> None:
         if "_scratch" in vars(self):
             with suppress(DponeError):
