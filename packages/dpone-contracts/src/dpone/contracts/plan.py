@@ -68,6 +68,7 @@ class _Source(Model):
     changes: Literal["log", "cursor"] | None = None
     columns: tuple[str, ...] | None = None
     exclude_columns: tuple[str, ...] = ()
+    hashed: tuple[str, ...] = Field(default=(), description="Columns that come masked already.")
 
     runs_python: ClassVar[bool] = False
 
