@@ -198,6 +198,26 @@ def test_python_steps_dictionaries_and_bare_names_follow_it(cli, engine):
     assert rows(cli, f"SELECT {greatest}") == [["40", "2", "2"]]
 
 
+def test_a_rollup_that_was_made_by_hand_is_not_read_in_place_of_the_prefixed_one(cli, engine):
+    pipeline("shop.orders")
+    pipeline("marts.sum", "SELECT sum(total) AS amount FROM rollups.total")
+    execute("CREATE DATABASE shop", "CREATE DATABASE rollups")
+    execute("CREATE TABLE shop.orders ORDER BY () AS SELECT 9 AS amount", ROLLUP)
+    assert cli("run sum --env pr", status=4)["errors"][0]["code"] == "DPONE_VIEW_UNPREFIXED"
+    pipeline("shop.orders", hooks=[ROLLUP])
+    cli("run --env pr")
+    assert rows(cli, "SELECT * FROM pr_marts.sum") == [["30"]]
+
+
+def test_a_deploy_stops_before_it_replaces_the_dags_of_another_prefix(cli):
+    pipeline("shop.orders")
+    cli("airflow deploy dags")
+    [error] = cli("airflow deploy dags --env pr", status=4)["errors"]
+    assert error["code"] == "DPONE_PREFIX_CHANGED"
+    cli("airflow deploy dags --env pr --yes")
+    cli("airflow deploy dags --env pr")
+
+
 @pytest.mark.parametrize("value", [None, "", " ", "feature/x"])
 def test_a_prefix_that_did_not_arrive_stops_the_run(cli, monkeypatch, value):
     pipeline("shop.orders")

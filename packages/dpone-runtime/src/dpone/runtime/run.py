@@ -25,6 +25,7 @@ from dpone.runtime.publish.audit import Audited
 from dpone.runtime.request import Reporter, blank_report
 from dpone.runtime.sources import interval, registry
 from dpone.runtime.target.catalogue import Catalogues
+from dpone.runtime.views.unprefixed import require_own_rows
 from dpone.runtime.webhook import notify
 from dpone.runtime.worker import Worker
 from dpone.sdk.lifecycle import Action
@@ -112,6 +113,7 @@ class _Run:
                 sessions.require_alive(step)
             if not self.options.replay:
                 registry.require_hooks(step, self.bindings)
+                require_own_rows(step, sessions)
             self.attempts(step, reporter)
             if not reporter.report.passed_over:
                 self.hooks(list(step.post_hooks), f" {step.target.table} is already published.")
