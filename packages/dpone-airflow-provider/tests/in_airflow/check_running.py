@@ -312,6 +312,19 @@ def test_openlineage_names_a_mysql_table_by_its_database(tmp_path, monkeypatch):
     assert (dataset.namespace, dataset.name) == ("mysql://my.invalid:3306", "crm.people")
 
 
+def test_assets_and_datasets_follow_a_prefix(tmp_path):
+    prefix = {"text": "pr_", "tables": {"WAREHOUSE": {"raw": ["orders"]}}}
+    deploy(tmp_path, pack("shop", "orders"), pack("mart", "sums", after=["shop"]), prefix=prefix)
+    dags = load_dpone_dags(tmp_path)
+    execute(task := dags["shop"].get_task("orders"))
+    uris = ["x-dpone://table/warehouse/raw/orders/pr_", "x-dpone://pipeline/shop/pr_"]
+    assert [asset.uri for asset in task.outlets] == uris
+    timetable = dags["mart"].timetable
+    condition = getattr(timetable, "asset_condition", None) or timetable.dataset_condition
+    assert [asset.uri for asset in condition.objects] == uris[1:]
+    assert task.get_openlineage_facets_on_complete(None).outputs[0].name == "pr_raw.orders"
+
+
 def test_openlineage_names_the_files_of_a_bucket(tmp_path):
     source = {"kind": "file", "path": "in/*.csv", "bucket": {"name": "lake", "type": "file"}}
     orders = step("orders", source=source)

@@ -74,7 +74,7 @@ def last_call(folder):
     return json.loads((folder / "call").read_text())
 
 
-def deploy(folder, *packs, launcher=None):
+def deploy(folder, *packs, launcher=None, **more):
     """Returns the release's folder."""
     store, files, entries = Store(folder, "tests"), {}, {}
     for each in packs:
@@ -91,7 +91,7 @@ def deploy(folder, *packs, launcher=None):
     files[INDEX_FILE] = canonical_json(Index(compiler_version="0", pipelines=entries))
     release = store.release_path(sha256(files[INDEX_FILE]))
     launcher = launcher or {"type": "subprocess", "command": fake_runtime(folder)}
-    bindings = Bindings(file_root="/landing", connections=CONNECTIONS, launcher=launcher)
+    bindings = Bindings(file_root="/landing", connections=CONNECTIONS, launcher=launcher, **more)
     deployment = canonical_json(Deployment(release=release.name, bindings=bindings))
     paths = {release / name: data for name, data in files.items()}
     paths[store.deployment_path(sha256(deployment))] = deployment

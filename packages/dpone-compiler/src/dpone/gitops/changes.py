@@ -105,7 +105,7 @@ def compare(old: Contents, new: Contents) -> Changes:
             for load in loads
             if (why := why_read_in_full(_predecessor(load, before.get(table, [])), load))
         },
-        stops=tuple(_stops(old, new)),
+        stops=(*_prefix_stop(old, new), *_stops(old, new)),
         unread=old.unread,
     )
 
@@ -149,6 +149,18 @@ def _predecessor(load: Load, earlier: list[Load]) -> Load | None:
     if len(earlier) == 1 and not load.step.target.shared:
         return earlier[0]
     return next((each for each in earlier if each.name == load.name), None)
+
+
+def _prefix_stop(old: Contents, new: Contents) -> Iterator[Problem]:
+    """DAG IDs have no prefix, so a pull request's deployment would replace production's."""
+    if old.bindings and new.bindings:
+        prefixes = (old.bindings.prefix, new.bindings.prefix)
+        was, now = (f"the prefix {each.text}" if each else "no prefix" for each in prefixes)
+        if was != now:
+            message = f"These DAGs load databases with {was}, and would load those with {now}."
+            fix = f"Give each prefix an Airflow of its own. {_OR_GO_ON}"
+            found = problem("DPONE_PREFIX_CHANGED", None, message, fix, Exit.SAFETY)
+            yield found.model_copy(update={"stage": "deploy"})
 
 
 def _stops(old: Contents, new: Contents) -> Iterator[Problem]:
