@@ -17,11 +17,9 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-import chdb.state
 import pyarrow as pa
 
 from dpone.runtime.clickhouse import errors, settings
-from dpone.runtime.clickhouse.client import ClickHouseError
 from dpone.runtime.clickhouse.sql import name
 from dpone.runtime.clickhouse.transport import (
     SERVER_OPTIONS,
@@ -33,10 +31,20 @@ from dpone.runtime.clickhouse.transport import (
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.interrupts import checkpoint, in_background
 
+# The engine's allocator reads this as it loads. By default it keeps 300 MB of freed memory in an
+# arena for each core, while each insert pays the kernel for fresh pages.
+_ONE_ARENA = "percpu_arena:disabled,narenas:1,oversize_threshold:16777216"
+_allocator = os.environ.setdefault("JE_MALLOC_CONF", _ONE_ARENA)
+try:
+    import chdb.state
+finally:
+    if _allocator == _ONE_ARENA:  # A hook's programs must not inherit it.
+        del os.environ["JE_MALLOC_CONF"]
+
 _log = logging.getLogger(__name__)
 
 _LONGEST_WAIT = 3600
-_PIPE_BYTES, _PURGE_BYTES = 1 << 20, 8 << 20
+_PIPE_BYTES = 1 << 20
 _START_UP = (
     # chDB would queue four parts of a DELETE at a time, and sleep in between: 10 s for 70 parts.
     "background_merges_mutations_concurrency_ratio=32"
@@ -128,10 +136,7 @@ class Embedded:
             self.run(statement(f"file('/dev/fd/{outlet}', ArrowStream, {rows.structure})"))
         finally:
             os.close(outlet)
-        if writing.result() > _PURGE_BYTES:
-            # The allocator would keep 300 MB more. Builds with another one refuse the statement.
-            with suppress(ClickHouseError):
-                self.run("SYSTEM JEMALLOC PURGE")
+        writing.result()
 
     def cancel(self) -> None:
         with self._classified(), chdb.state.connect(self._path) as other:
@@ -156,19 +161,16 @@ class Embedded:
             raise errors.error(kind, self.endpoint, message) from None
 
 
-def _write_to_pipe(rows: Rows, inlet: int) -> int:
-    """Write the rows to a pipe, and close it. Returns their size."""
-    size = 0
+def _write_to_pipe(rows: Rows, inlet: int) -> None:
+    """Write the rows to a pipe, and close it."""
     try:
         with open(inlet, "wb", closefd=False) as pipe, pa.ipc.new_stream(pipe, rows.schema) as out:
             for chunk in rows.chunks:
                 out.write_table(chunk)
-                size += chunk.nbytes
     finally:
         with _forking:
             _inlets.remove(inlet)
             os.close(inlet)
-    return size
 
 
 @contextmanager

@@ -21,7 +21,8 @@ PART_ROWS = 1 << 20
 PART_BYTES = 128 << 20
 # A server gives up on a request that is silent for 30 seconds.
 OPEN_SECONDS = 10.0
-_LEAST_CHUNK, _MOST_CHUNK, _MOST_WAITING = 1 / 128, 1 / 8, 1 / 4
+_LEAST_CHUNK, _MOST_CHUNK = 1 / 128, 1 / 8
+_MOST_WAITING = 1 / 2  # The source reads this far ahead while the server writes a part.
 _ARRAY_BYTES = 512  # What Arrow spends on an array, however few values it has.
 
 
