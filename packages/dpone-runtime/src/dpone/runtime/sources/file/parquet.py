@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from dpone.contracts.errors import DponeError
 from dpone.runtime.clickhouse.types import UNIT_SCALES
 from dpone.runtime.sources.file.files import BLOCK_BYTES, File, fetching
+from dpone.runtime.sources.file.guessing import Guessing
 from dpone.runtime.sources.file.wanted import Wanted
-from dpone.runtime.sources.source import Column
+from dpone.runtime.sources.source import Column, WrongGuess
 
 _TYPES = {
     **{getattr(pa, f"int{bits}")(): f"Int{bits}" for bits in (8, 16, 32, 64)},
@@ -37,15 +38,22 @@ _PLAINER = {
     pa.date64(): pa.date32(),
 }
 _FLOAT = re.compile(r"\b(float|double)\b")
-_BATCH_BYTES, _BATCH_ROWS, _PROBE_ROWS = 4 * BLOCK_BYTES, 1 << 17, 16
+_BATCH_BYTES, _BATCH_ROWS, _PROBE_ROWS = 4 * BLOCK_BYTES, 1 << 16, 16
 _SHARING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
-_FOOTERS_AT_ONCE = 8
+_FOOTERS_AT_ONCE, _SMALL_BYTES = 8, 8 << 20
+# Bytes in memory need no buffer. Each read of a stream that is not Arrow's own may be a request.
+_BUFFER_BYTES: dict[type, int] = {pa.BufferReader: 0, pa.OSFile: 1 << 16}
 _OTHER_TYPE = "Write the column in another type, or list it under source.options.exclude_columns."
 # Microseconds from 1970 to the start of the year 1, and to the end of 9999.
 _FIRST, _LAST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6
 
 
-class ParquetFiles:
+class ParquetFiles(Guessing[pa.Schema]):
+    """Types come from every file's footer, which in a bucket is a request for each.
+
+    Under `guessing`, a few files that agree stand for all, and `read` checks the others.
+    """
+
     warnings: Sequence[DponeError] = ()
 
     def __init__(self, files: Sequence[File]) -> None:
@@ -58,21 +66,17 @@ class ParquetFiles:
     def describe(self, wanted: Wanted) -> list[Column]:
         fields: dict[str, pa.Field] = {}
         schemas: list[pa.Schema] = []
-        self.rows = 0
-        with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
-            footers = zip(self._files, pool.map(_footer, self._files), strict=True)
-            for file, (schema, rows) in footers:
-                self.rows += rows
-                if schema in schemas:
-                    continue
-                schemas.append(schema)
-                self.headers.setdefault(tuple(schema.names), file)
-                for field in schema:
-                    if len(schema.get_all_field_indices(field.name)) > 1:
-                        cause = f"two columns are called {field.name!r}"
-                        raise file.error("REPEATED_NAME", cause, "Rename one of them.")
-                    field = field.with_type(_plain(field.type))
-                    fields[field.name] = _wider(file, fields.get(field.name, field), field)
+        for file, schema in self._schemas():
+            if schema in schemas:
+                continue
+            schemas.append(schema)
+            self.headers.setdefault(tuple(schema.names), file)
+            for field in schema:
+                if len(schema.get_all_field_indices(field.name)) > 1:
+                    cause = f"two columns are called {field.name!r}"
+                    raise file.error("REPEATED_NAME", cause, "Rename one of them.")
+                field = field.with_type(_plain(field.type))
+                fields[field.name] = _wider(file, fields.get(field.name, field), field)
         self.untyped = {n for n, f in fields.items() if f.type == pa.null() and not wanted.type(n)}
         self._fields = fields
         columns = []
@@ -88,24 +92,50 @@ class ParquetFiles:
 
     def read(self, columns: Sequence[Column]) -> Iterator[tuple[File, int, dict[str, pa.Array]]]:
         fields = [self._fields[column.name] for column in columns]
+        rows = 0
         for file in fetching(self._files):
             with _open(file) as parquet:
+                if self._guess is not None and parquet.schema_arrow != self._guess:
+                    raise WrongGuess
+                rows += parquet.metadata.num_rows
                 for batch in _batches(file, parquet, {field.name for field in fields}):
                     yield file, len(batch), {f.name: _column_values(file, batch, f) for f in fields}
+        self.rows, self._guess = rows, None
+
+    def _schemas(self) -> Iterator[tuple[File, pa.Schema]]:
+        files, gaps = self._files, _FOOTERS_AT_ONCE - 1
+        with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
+            # For large files a footer is little work, and a wrong guess much.
+            small = sum(file.size for file in files) < len(files) * _SMALL_BYTES
+            if self._may_guess and small and len(files) > _FOOTERS_AT_ONCE:
+                # From the first to the last, since columns tend to change over time.
+                spread = [files[(len(files) - 1) * n // gaps] for n in range(gaps + 1)]
+                schemas, counts = zip(*pool.map(_footer, spread), strict=True)
+                if any(counts) and schemas.count(schemas[0]) == len(schemas):
+                    self._guess = schemas[0]
+                    self.guessed_rows = sum(counts) * len(files) // len(spread)
+                    yield files[0], schemas[0]
+                    return
+            self.rows = 0
+            for file, (schema, rows) in zip(files, pool.map(_footer, files), strict=True):
+                self.rows += rows
+                yield file, schema
 
 
 @contextmanager
-def _open(file: File, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
+def _open(file: File, int96_unit: str = "us") -> Iterator[pq.ParquetReader]:
     with file.open_seekable() as stream:
-        yield pq.ParquetFile(
+        # Arrow's own allocator would hold 70 MB more, and keep asking the kernel for fresh pages.
+        parquet = pq.ParquetReader(pa.system_memory_pool())
+        parquet.open(
             stream,
-            # Each read of a stream that is not Arrow's own may be a request.
-            buffer_size=1 << (16 if isinstance(stream, pa.NativeFile) else 21),
+            buffer_size=_BUFFER_BYTES.get(type(stream), 2 << 20),
             pre_buffer=False,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
         )
+        yield parquet
 
 
 def _footer(file: File) -> tuple[pa.Schema, int]:
@@ -113,17 +143,18 @@ def _footer(file: File) -> tuple[pa.Schema, int]:
         return parquet.schema_arrow, parquet.metadata.num_rows
 
 
-def _batches(file: File, parquet: pq.ParquetFile, names: set[str]) -> Iterator[pa.RecordBatch]:
+def _batches(file: File, parquet: pq.ParquetReader, names: set[str]) -> Iterator[pa.RecordBatch]:
     """Batches of about one size in bytes."""
     _refuse_lost_nanoseconds(file, parquet, names)
     leaves = _leaves(parquet, names)
     for group in range(parquet.num_row_groups):
         if parquet.metadata.row_group(group).num_rows:
             rows = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(parquet, group, leaves))
-            yield from parquet.reader.iter_batches(max(rows, 1), [group], leaves)
+            # One thread keeps ahead of an insert. More would only take CPU time and memory.
+            yield from parquet.iter_batches(max(rows, 1), [group], leaves, use_threads=False)
 
 
-def _row_bytes(parquet: pq.ParquetFile, group: int, leaves: list[int]) -> int:
+def _row_bytes(parquet: pq.ParquetReader, group: int, leaves: list[int]) -> int:
     """About what a row takes once it is decoded.
 
     The footer tells, but for text that is stored once for many rows. Only those columns are tried,
@@ -132,34 +163,32 @@ def _row_bytes(parquet: pq.ParquetFile, group: int, leaves: list[int]) -> int:
     facts, size, shared = parquet.metadata.row_group(group), 0, []
     for leaf in leaves:
         chunk = facts.column(leaf)
-        width = parquet.schema.column(leaf).length or 8
+        width = parquet.metadata.schema.column(leaf).length or 8
         size += max(chunk.total_uncompressed_size, chunk.num_values * width)
         if chunk.physical_type == "BYTE_ARRAY" and not _SHARING.isdisjoint(chunk.encodings):
             shared.append(leaf)
     size //= facts.num_rows
     if shared:
-        probe = next(parquet.reader.iter_batches(_PROBE_ROWS, [group], shared, use_threads=False))
+        probe = next(parquet.iter_batches(_PROBE_ROWS, [group], shared, use_threads=False))
         size += probe.nbytes // len(probe)
     return max(size, 1)
 
 
-def _leaves(parquet: pq.ParquetFile, names: set[str]) -> list[int]:
+def _leaves(parquet: pq.ParquetReader, names: set[str]) -> list[int]:
     """By number, since Arrow takes a dot in a name for a step into a nested column."""
-    paths = parquet.reader.column_paths
+    paths = parquet.column_paths
     return [number for number, path in enumerate(paths) if path[0] in names] or [0]
 
 
-def _refuse_lost_nanoseconds(file: File, parquet: pq.ParquetFile, names: set[str]) -> None:
+def _refuse_lost_nanoseconds(file: File, parquet: pq.ParquetReader, names: set[str]) -> None:
     """An INT96 is read as microseconds, to keep its range. Fail if that would drop digits."""
     for leaf in _leaves(parquet, names):
-        column = parquet.schema.column(leaf)
+        column = parquet.metadata.schema.column(leaf)
         if column.physical_type != "INT96":
             continue
         with _open(file, "ns") as finer:
             groups = range(parquet.num_row_groups)
-            readers = (
-                each.reader.iter_batches(_BATCH_ROWS, groups, [leaf]) for each in (parquet, finer)
-            )
+            readers = (each.iter_batches(_BATCH_ROWS, groups, [leaf]) for each in (parquet, finer))
             for pair in zip(*readers, strict=True):
                 micros, nanos = (_innermost(batch[0]).view(pa.int64()) for batch in pair)
                 differing = micros.filter(pc.not_equal(pc.multiply(micros, 1000), nanos))
