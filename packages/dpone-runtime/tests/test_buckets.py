@@ -64,6 +64,25 @@ def test_each_object_loads_once_however_late_it_comes(dw, s3):
 
 @pytest.mark.slow
 @embedded
+@pytest.mark.parametrize(
+    ("odd", "columns", "last"),
+    [
+        ({"id": [99]}, None, "99"),
+        ({"id": [99], "v": ["x"]}, None, "99|x"),
+        ({"id": [99], "v": ["x"]}, ("id", "v"), "99|x"),
+    ],
+)
+def test_a_few_footers_give_the_types_unless_another_object_differs(dw, s3, odd, columns, last):
+    for number in range(15):  # The footers of the even ones are read first.
+        s3.put(f"prod/in/{number:02}.parquet", parquet(**odd if number == 5 else {"id": [number]}))
+    report = dw.load(step(lake("in/*.parquet", columns=columns)))
+    rows = dw.rows(", ".join(odd))
+    assert (report.rows_read, len(rows)) == (15, 15) and last in rows
+    footers = [request for request in s3.requests if request.path.endswith("/03.parquet")]
+    assert len(odd) > 1 or len(footers) == 1
+
+
+@embedded
 def test_a_listing_goes_past_its_first_page(dw, s3):
     for number in range(1001):
         s3.put(f"prod/in/{number:04}.csv", f"id\n{number}\n")

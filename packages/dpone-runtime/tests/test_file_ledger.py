@@ -1,13 +1,18 @@
 """Each file loads once: the ledger, and what a target learns from one file to the next."""
 
 import os
+import pickle
 import shutil
+import signal
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from dpone.contracts.plan import Plan
 from dpone.contracts.run import Interval
 from dpone.runtime.inspect.status import read_status
 from dpone.runtime.publish import swap
@@ -162,6 +167,32 @@ def test_a_run_that_is_killed_at_the_swap_loads_each_file_once(dw, monkeypatch, 
     assert dw.value("SELECT uniqExact(set_id) FROM etl_state.dpone_files") == 2
 
 
+DYING = """
+import pickle, signal, sys
+from dpone.runtime import run
+from dpone.runtime.publish import swap
+from dpone.runtime.sources.file import ledger
+ledger.MOST_IN_CHECKPOINT = 2
+swap.swap = lambda *_, **__: signal.raise_signal(signal.SIGKILL)
+run.run_plan(*pickle.load(sys.stdin.buffer))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dw", ["http"], indirect=True)
+def test_sigkill_between_staging_and_the_swap_loses_and_doubles_no_file(dw):
+    put(dw, a="id / 1", b="id / 2", c="id / 3")
+    dw.load(APPEND)
+    put(dw, a="id / 4", d="id / 5", e="id / 6")
+    work = pickle.dumps((Plan(pipeline="shop", steps=(APPEND,)), dw.bindings))
+    assert subprocess.run([sys.executable, "-c", DYING], input=work).returncode == -signal.SIGKILL
+    left = "SELECT count() FROM system.tables WHERE startsWith(name, '__dpone_')"
+    assert dw.value(left) and dw.rows("id") == list("123")
+    assert dw.load(APPEND).rows_read == 3
+    assert not dw.value(left) and dw.rows("id") == list("23456")
+    assert dw.load(APPEND).rows_read == 0
+
+
 @embedded
 @pytest.mark.parametrize(
     "load",
@@ -295,6 +326,14 @@ def test_a_later_file_must_spell_its_columns_as_earlier_ones_did(dw):
     assert "'ID' is spelt 'id'" in dw.refuse(APPEND, "DPONE_FILE_HEADER").message
     dw.load(append(file(FILES.path, names=("id", "name"), skip_rows=1)))
     assert dw.rows("id, name") == ["1|x", "2|y"]
+
+
+@embedded
+def test_a_later_file_without_a_header_adds_no_columns(dw):
+    put(dw, a="name,city / Anna,Oslo")
+    dw.load(APPEND)
+    put(dw, b="Tom,Bergen / Eva,Moss")
+    assert "no name in common" in dw.refuse(APPEND, "DPONE_FILE_HEADER").message
 
 
 @embedded

@@ -82,6 +82,9 @@ def short(value):
 
 
 ROWS = [["id", "qty"], [1, 5], [2, 6]]
+SUBTOTALS = "n,v / N,2 / N,3 / N Total,5 / S,4 / S,5 / S Total,9 / Grand Total,14"
+FORMULAS = [["v", "w"], [1, "=C4*2"]]
+CITIES = [["Anna", "Oslo"], *zip("bcdefg", ["Bergen", "Moss", "Oslo"] * 2, strict=True)]
 TSV, JSON, ZIP, XLSX = ({"name": f"a.{suffix}"} for suffix in ("tsv", "json", "zip", "xlsx"))
 
 
@@ -123,6 +126,25 @@ def test_each_shape_gives_the_clean_table(load, content, options):
         ("n,v / Shell,5 / BP,6 / Total,20", {}, "v", [5, 6, 20]),
         ("n,v / a,2 / b,3 / Sum,5", {"null_values": ("Sum",)}, "n", ["a", "b", None]),
         ("n,v / 1,2 / 2,3 / Sum,5", {"wanted": {"n": "String"}}, "n", ["1", "2", "Sum"]),
+        (SUBTOTALS, {"keep_totals": True}, "v", [2, 3, 5, 4, 5, 9, 14]),
+        ("n,v / 1,2 / 2,3 / 3,4 / ,9", {"keep_totals": True}, "v", [2, 3, 4, 9]),
+        ("v,n / 1,Aim / 2,Crest / 3,Colgate Total / 4,Elmex", {}, "v", [1, 2, 3, 4]),
+        ("n,w,v / a,x,1 / b,y,1 / c,z,1 / ,x,3", {}, "v", [1, 1, 1, 3]),
+        ("word / word / wore / work", {}, "word", ["word", "wore", "work"]),
+        ("name,n / name,1 / id,2 / name,3 / id,4 / id,5", {}, "n", [1, 2, 3, 4, 5]),
+        ("mail,home / a@b.no,www.b.no", {}, "mail", ["a@b.no"]),
+        ("pay,sales_to_date,date_key,update / 45297,45297,45297,45297", {}, "pay", [45297]),
+        ("date / 45297 / 20240105", {}, "date", [45297, 20240105]),
+        ("date / 45297", {"wanted": {"date": "Int64"}}, "date", ["45297"]),
+        ('{"date": 45297}', JSON, "date", [45297]),
+        (workbook(A=[["n", "v"], ["a", "12"], ["b", "-5"]]), XLSX, "v", [12, -5]),
+        (workbook(A=[["n", "v"], ["a", "12"], ["b", "007"]]), XLSX, "v", ["12", "007"]),
+        (workbook(A=[["n", "zip"], [1, "5003"], [2, "7010"]]), XLSX, "zip", ["5003", "7010"]),
+        (workbook(Sums=[["=1+1"]], A=[["v"], [2]]), XLSX | {"sheet": "A"}, "v", [2]),
+        ("n;v / 1;15 / 2;1 200", {"decimal": ","}, "v", [15, 1200]),
+        ("n;v / 1;912 345 678", {"decimal": ","}, "v", ["912 345 678"]),
+        (workbook(A=FORMULAS), XLSX | {"exclude_columns": ("w",)}, "v", [1]),
+        (workbook(A=[["=TODAY()"], ["v"], [1]]), XLSX | {"skip_rows": 1}, "v", [1]),
         ('n;v / 1;"5,5"', {}, "v", numbers("5.5")),
         ("n,v / 1,5.5 / 2,5.50", {}, "v", numbers("5.5", "5.5")),
         ('"n","v" / "1","5.5"', {}, "v", numbers("5.5")),
@@ -161,6 +183,21 @@ def test_a_column_is_read_as_it_was_meant(load, content, options, column, values
         ("Anna,Oslo,2024-01-05,12.50 / Tom,Bergen,2024-01-06,7", {}, "HEADER .*options.names"),
         ("Anna,A-1001 / Tom,A-1002", {}, "HEADER .*options.names"),
         ("Anna,Oslo / Tom,Oslo", {}, "HEADER .*options.names"),
+        ("\n".join(map(",".join, CITIES)), {}, "'Oslo' looks like a value.*options.names"),
+        (workbook(A=CITIES), XLSX, "'Oslo' looks like a value.*options.names"),
+        ("Anna,anna@b.no / Tom,tom.lie@c.com", {}, "HEADER .*options.names"),
+        ("Anna,https://b.no/a / Tom,https://c.com", {}, "HEADER .*options.names"),
+        (f"Anna,{'ab12' * 8} / Tom,{'3c4d' * 8}", {}, "HEADER .*options.names"),
+        ({"1.csv": "Al,Oslo / Bo,Moss", "2.csv": "Cy,Rome"}, {"name": "*"}, "2.csv.*no name in"),
+        (SUBTOTALS, {}, "line 4: .* totals.*keep_totals"),
+        ("n;v / a;1,5 / b;2 / c;3 / Summe Nord;6,5 / d;1", {}, "line 5: .* totals"),
+        ("n,v / Total,9 / a,2 / b,3 / c,4", {}, "line 2: .* totals"),
+        ("id,v / 1,2 / 2,3 / 3,4 / Subtotal,9 / 4,1", {}, "line 5: .* totals"),
+        (workbook(A=[*ROWS, [3, 7], [None, 18]]), XLSX, "line 5: .* totals"),
+        ("id,Order Date / 1, / 2,45297 / 3,45298", {}, "line 3: '45297'.*number for a date"),
+        ("id;shippedAt / 1;45297,5", {}, "number for a date"),
+        (workbook(A=[["created_at"], [45297.25]]), XLSX, "number for a date"),
+        (workbook((2, 2), A=FORMULAS), XLSX, "D4 has never been calculated.* 'w'"),
         ("Anna,2020,2021 / Tom,2019,2020", {}, "HEADER .*options.names"),
         (workbook(Orders=ROWS[1:]), XLSX, "HEADER .*options.names"),
         ("no,count / 1,5", {"names": ("id", "qty")}, "HEADER .*skip_rows to 1"),
@@ -204,7 +241,9 @@ def test_a_column_is_read_as_it_was_meant(load, content, options, column, values
         (workbook(A=[["id"], *[[]] * 9999, [None] * 9999 + [1]]), XLSX, "reaches to NTP10001"),
         (workbook(A=[["v"], [12], ["1.500"]]), XLSX, "line 3: '1.500'.*options.decimal"),
         (workbook(A=[["v"], [1.5], ["1,234.5"]]), XLSX, "line 3: '1,234.5'.*options.decimal"),
+        (workbook(A=[["v"], [12], ["1 200"]]), XLSX, "line 3: '1 200'.*options.decimal"),
         ("id / 1", XLSX, "UNREADABLE"),
+        ("", XLSX, "UNREADABLE .*it is empty"),
         ("id / 1", {"file_column": "id"}, "file_column is id, which the files have"),
         ("id / 1", {"file_column": "f", "columns": ("id",)}, "file_column is f, which is left out"),
         (
@@ -282,6 +321,7 @@ def test_amounts_that_a_workbook_stores_as_text_get_a_warning(load):
         ('{"v": 7} / {"v": "12.50"}', JSON, ["7", "12.50"], "stored as text"),
         ('{"v": "12"}', JSON, ["12"], None),
         (workbook(A=[["v"], ["12.50"]]), XLSX, ["12.50"], "stored as text"),
+        (workbook(A=[["n", "v"], [1, "5"], [2, "120"]]), XLSX, ["5", "120"], "Int64"),
         (workbook(A=[["v"], [date(2024, 1, 5)], [45297]]), XLSX, ["2024-01-05", "45297"], "dates"),
     ],
     ids=short,

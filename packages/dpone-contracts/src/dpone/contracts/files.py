@@ -18,14 +18,14 @@ _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
 }
-_OF_CSV = ("delimiter", "decimal", "quote", "escape")
+_OF_TABLES = ("delimiter", "decimal", "quote", "escape", "names", "sheet", "keep_totals")
 # The options that each format has no use for.
 UNUSED_OPTIONS: dict[Format, tuple[str, ...]] = {
     "csv": ("sheet",),
     "tsv": ("sheet",),
-    "jsonl": (*_OF_CSV, "names", "sheet"),
+    "jsonl": _OF_TABLES,
     "excel": ("delimiter", "quote", "escape", "encoding"),
-    "parquet": (*_OF_CSV, "names", "sheet", "encoding", "skip_rows", "date_format", "null_values"),
+    "parquet": (*_OF_TABLES, "encoding", "skip_rows", "date_format", "null_values"),
 }
 
 
@@ -56,6 +56,7 @@ class FileOptions(Model):
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     null_values: tuple[str, ...] | None = None
+    keep_totals: bool | None = None
     file_column: str | None = None
 
 

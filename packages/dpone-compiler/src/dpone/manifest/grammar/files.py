@@ -88,4 +88,5 @@ class FileKeys(Block):
         None,
     )
     null_values: Texts | None = key("The texts that stand for NULL, quoted or not.", None)
+    keep_totals: bool | None = key("Load rows of totals, which otherwise stop the run.", None)
     file_column: Name | None = key("A column to add, with the path of each row's file.", None)

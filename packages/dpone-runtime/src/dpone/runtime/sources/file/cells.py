@@ -28,7 +28,9 @@ class Cells:
     line: Callable[[int], int]
     kinds: Mapping[str, set[Kind]] = field(default_factory=dict)
     """The kinds that each column can be. Only JSON and workbooks say so."""
-    may_have_totals: bool = True
+    tabular: bool = True
+    """Unlike JSON, it may have come from a spreadsheet."""
+    in_workbook: bool = False
     either_mark: bool = False
     """The comma may be the decimal mark: in a workbook, or where semicolons separate."""
     quotes_all: bool = False

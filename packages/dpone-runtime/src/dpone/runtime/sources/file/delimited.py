@@ -16,7 +16,7 @@ from dpone.contracts.plan import FileSource
 from dpone.runtime.sources.file.cells import Cells, named_columns, with_nulls_for
 from dpone.runtime.sources.file.csv_syntax import Syntax
 from dpone.runtime.sources.file.files import COLUMN_LIMIT, ROW_LIMIT_BYTES, File
-from dpone.runtime.sources.file.header import HEAD_ROWS, column_names, title
+from dpone.runtime.sources.file.header import HEAD_ROWS, Rows, column_names, title
 
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
@@ -42,8 +42,10 @@ class _Layout:
     def line_at(self, offset: int) -> int:
         return self.file.line_at(offset, self.source.encoding)
 
-    def first_rows(self, head: bytes) -> list[tuple[re.Match[bytes], list[bytes]]]:
-        records = islice(self.syntax.records(head), HEAD_ROWS)
+    def first_rows(
+        self, head: bytes, most: int = HEAD_ROWS
+    ) -> list[tuple[re.Match[bytes], list[bytes]]]:
+        records = islice(self.syntax.records(head), most)
         return [(record, self.syntax.fields(record[0])) for record in records]
 
 
@@ -92,7 +94,11 @@ def _layout(file: File, source: FileSource) -> _Layout:
         raise file.error("HEADER", cause, fix, layout.line_at(start))
     if len(cells) == 1 and source.skip_rows is None and len(source.names or ()) != 1:
         _refuse_title(layout, head)
-    texts = [[layout.syntax.text(cell) for cell in row] for _, row in rows]
+
+    def texts(most: int) -> Rows:
+        found = rows if most == HEAD_ROWS else layout.first_rows(head, most)
+        return [[layout.syntax.text(cell) for cell in row] for _, row in found]
+
     return replace(
         layout,
         start=start + (0 if source.names else first.end()),

@@ -111,7 +111,7 @@ class File:
         except (*_DAMAGED, pa.ArrowException) as error:
             raise self.error(
                 "UNREADABLE",
-                f"cannot be read: {str(error).rstrip('.')}",
+                f"cannot be read: {str(error).rstrip('.') if self.size else 'it is empty'}",
                 "Check that the file is complete, readable, and of the kind that its name says.",
             ) from None
 

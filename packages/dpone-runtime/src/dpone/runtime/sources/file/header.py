@@ -1,29 +1,36 @@
 """Judges the first rows of a table. A header is text that does not look like its column."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from dpone.contracts.plan import FileSource
 from dpone.runtime.sources.file.files import File
 
 Rows = Sequence[Sequence[str]]
 
-HEAD_ROWS = 20
+HEAD_ROWS, _MORE_ROWS = 20, 1000
 NUMBER = re.compile(r"[-+−(]?(\d[\d.,'’ \xa0\u202f]*|[.,]\d+)([eE][-+]?\d+)?[-)]?")
 DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)([T ,]+\d.*)?")
 _YEAR = re.compile(r"(19|20)\d\d")
+# Values that no column is named after, though their shapes differ.
+_ADDRESSES = {
+    "mail": re.compile(r"[^\s@]+@[^\s@]+\.\w+"),
+    "link": re.compile(r"(\w+://|www\.)\S+"),
+    "hash": re.compile(r"[\da-f-]{24,}", re.IGNORECASE),
+}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "\\n", "-", "--", "?", "."}
 _TYPED = ("number", "date", "bool")
 
 
 def column_names(
-    file: File, source: FileSource, rows: Rows, line: Callable[[int], int]
+    file: File, source: FileSource, first_rows: Callable[[int], Rows], line: Callable[[int], int]
 ) -> tuple[str, ...]:
-    """The name of each column, or "". `line` finds one of the `rows` in the file.
+    """The name of each column, or "". `line` finds one of the first `HEAD_ROWS` in the file.
 
     With `skip_rows`, the pipeline has said where the table starts, and is believed.
     """
     nulls = _MISSING | {text.lower() for text in source.null_values or ()}
+    rows = first_rows(HEAD_ROWS)
     trusted, first = source.skip_rows is not None, rows[0]
     if source.names:
         if not trusted and _heads(rows, nulls):
@@ -41,7 +48,10 @@ def column_names(
     if not trusted:
         if below := _header_below(rows, nulls):
             raise title(file, line(0), line(below))
-        if value := _value_in_header(rows, nulls):
+        value = _value_in_header(rows, nulls)
+        if not (value or _heads(rows, nulls)):
+            value = _recurring_value(first_rows(_MORE_ROWS), nulls)
+        if value:
             fix = (
                 "If the file has no header, list its columns in source.options.names. If this"
                 f" line is the header, set source.options.skip_rows to {line(0) - 1}."
@@ -70,6 +80,9 @@ def _kind(text: str) -> str | None:
         return "number"
     if text.lower() in ("true", "false"):
         return "bool"
+    for kind, pattern in _ADDRESSES.items():
+        if pattern.fullmatch(text):
+            return kind
     shape = re.sub(r"\d", "9", text)
     return shape if "9" in shape else None
 
@@ -93,6 +106,32 @@ def _value_in_header(rows: Rows, nulls: set[str]) -> str | None:
         if (values and 2 * alike >= len(values)) or (not below and kind in _TYPED and not by_year):
             return name
     return None
+
+
+def _recurring_value(rows: Rows, nulls: set[str]) -> str | None:
+    """A name that is one of its column's few values. A list of words may well hold "word"."""
+    below = [row for row in rows[1:] if row != rows[0]]
+    for number, name in enumerate(rows[0]):
+        values = _column(below, number, nulls)
+        few = 4 * len(set(values)) <= 3 * len(values)
+        if few and len(name) > 1 and name in values and _kind(name) not in _TYPED:
+            return name
+    return None
+
+
+def require_shared_name(headers: Mapping[tuple[str, ...], File], before: Sequence[str]) -> None:
+    """Files without a header would each add columns of their own, named after their first row."""
+    known = set(before)
+    for names, file in headers.items():
+        if names and known and known.isdisjoint(names):
+            fix = (
+                "If the files have no header, list their columns in source.options.names. If they"
+                " are different tables, narrow the pattern. If both are meant, set"
+                " source.options.skip_rows to 0."
+            )
+            cause = "its header has no name in common with the files before it"
+            raise file.error("HEADER", cause, fix)
+        known.update(names)
 
 
 def _heads(rows: Rows, nulls: set[str]) -> int:

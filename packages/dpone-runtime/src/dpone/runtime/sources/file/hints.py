@@ -51,6 +51,9 @@ def why_text(
     elif not words and (fractions := _fractions(typed, cells, marked)):
         odd, why = fractions[0], "is stored as text, or spelt unlike the other numbers"
         fix = "If these are numbers, give the column a Decimal type in sink.options.column_types"
+    elif not words and marked and cells.in_workbook and _are_counts(values, typed):
+        odd, why = typed[0], "is stored as text"
+        fix = "If these are numbers, give the column the type Int64 in sink.options.column_types"
     else:
         return None
     row = pc.index(shapes, odd).as_py()
@@ -72,6 +75,12 @@ def _serials(shapes: list[str]) -> list[str]:
     """A date that has lost its format shows as the days since 1900."""
     has_dates = any(DATE.fullmatch(shape.strip()) for shape in shapes)
     return [shape for shape in shapes if has_dates and _SERIAL.fullmatch(shape)]
+
+
+def _are_counts(values: pa.StringArray, shapes: list[str]) -> bool:
+    """Codes have one length, or leading zeros."""
+    whole = all(re.fullmatch("-?9{1,18}", shape) for shape in shapes)
+    return whole and len(shapes) > 1 and not pc.match_substring_regex(values, r"^0\d").true_count
 
 
 def _fractions(shapes: list[str], cells: Cells, marked: bool) -> list[str]:

@@ -1,10 +1,12 @@
 """Infers the types of a text file's columns from their values."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dpone.contracts.errors import DponeError
 from dpone.contracts.plan import FileSource
@@ -14,7 +16,7 @@ from dpone.runtime.sources.file.dates import DateColumn
 from dpone.runtime.sources.file.hints import why_text
 from dpone.runtime.sources.file.numbers import NumberColumn, require_clear_decimal_mark
 from dpone.runtime.sources.file.totals import TOTAL
-from dpone.runtime.sources.file.wanted import Wanted
+from dpone.runtime.sources.file.wanted import Wanted, is_selected
 from dpone.runtime.sources.source import Column
 
 _KINDS: dict[str, Kind] = {
@@ -23,6 +25,13 @@ _KINDS: dict[str, Kind] = {
     "Bool": "bool",
 }
 _BOOLEANS = {"true", "false"}
+# A name whose first or last word promises dates. `sales_to_date` and `date_key` do not.
+_OF_DATES = re.compile(
+    r"(?i:^(date|datum|дата)(?![^\W_]|.(id|key)$)|(?<!to.)(?<!to)(\b|_)(date|datetime|timestamp)$"
+    r"|datum$|[_ ](at|on)$)|[a-z](?<!To)(Date|At)$"
+)
+# A spreadsheet counts days from 1900. These reach from 1927 to 2064, and the other is 1970.
+_SERIAL, _EPOCH_SERIAL = r"^[1-5]\d{4}([.,]\d+)?$", "25569"
 
 
 class InferredType(NamedTuple):
@@ -79,15 +88,13 @@ class TypeInference:
     def _new_column(self, name: str) -> "_ColumnInference":
         source = self._source
         column = _ColumnInference(
-            NumberColumn(name, source.decimal), DateColumn(name, source.date_format)
+            NumberColumn(name, source.decimal),
+            DateColumn(name, source.date_format),
+            bool(source.keep_totals),
         )
         if self._wanted.type(name) or not is_selected(source, name):
             column.kinds.clear()
         return column
-
-
-def is_selected(source: FileSource, name: str) -> bool:
-    return name in (source.columns or [name]) and name not in source.exclude_columns
 
 
 @dataclass
@@ -96,16 +103,19 @@ class _ColumnInference:
 
     numbers: NumberColumn
     dates: DateColumn
+    keep_totals: bool
     kinds: set[Kind] = field(default_factory=lambda: {"date", "number", "bool"})
     words: set[str] = field(default_factory=set)
     empty: bool = True
     total: CellRef | None = None
+    serial: CellRef | None = None
+    """The first value, as long as all look like a spreadsheet's numbers for dates."""
     hint: DponeError | None = None
 
     def add(self, values: pa.StringArray, cells: Cells) -> None:
         name = self.numbers.name
         values = with_nulls_for(values, ("",)) if cells.quotes_all else values
-        if TOTAL.fullmatch(values[-1].as_py() or "") and cells.may_have_totals:
+        if TOTAL.fullmatch(values[-1].as_py() or "") and cells.tabular and not self.keep_totals:
             self.total = CellRef(cells, name, len(values) - 1)
             values = pa.concat_arrays([values[:-1]])
         if values.null_count == len(values):
@@ -120,6 +130,10 @@ class _ColumnInference:
         if self.empty:
             # One value rules out most kinds, which saves scanning a whole batch of free text.
             self._narrow_kinds(pa.concat_arrays([values[: first + 1]]), cells)
+            if cells.tabular and _OF_DATES.search(name) and pc.max(values).as_py() > _EPOCH_SERIAL:
+                self.serial = CellRef(cells, name, first)
+        if self.serial and pc.match_substring_regex(values, _SERIAL).false_count:
+            self.serial = None
         self._narrow_kinds(values, cells)
         self.empty = False
         if not self.kinds:
@@ -145,6 +159,12 @@ class _ColumnInference:
         if not self.empty:
             if self.kinds and self.total:
                 raise self.total.ambiguous("seems to head a row of totals", "Delete that row")
+            if self.serial and "number" in self.kinds:
+                raise self.serial.ambiguous(
+                    "looks like a spreadsheet's number for a date, as does the whole column",
+                    "Give those cells a date format and save the file again, or, if they are"
+                    " numbers, declare the column's type",
+                )
             if "date" in self.kinds and (found := self.dates.type()):
                 return "date", *found
             if "number" in self.kinds and (found := self.numbers.type()):

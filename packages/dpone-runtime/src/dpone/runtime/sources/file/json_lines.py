@@ -192,4 +192,4 @@ def _cells(file: File, source: FileSource, keys: dict[str, None], numbered: list
             types = {type(row[key]) for row, kept in pairs if kept}
         if types:
             kinds[key] = {kind for only, kind in _KINDS.items() if types == {only}}
-    return Cells(file, len(rows), columns, numbers.__getitem__, kinds, may_have_totals=False)
+    return Cells(file, len(rows), columns, numbers.__getitem__, kinds, tabular=False)

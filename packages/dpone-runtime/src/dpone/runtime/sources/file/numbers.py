@@ -39,6 +39,7 @@ class NumberColumn:
     scale: int = 0
     fits_int64: bool = True
     spaced: bool = False
+    has_small: bool = False
     plain: bool = True
     """No value so far had to be rewritten."""
     marks: set[str] = field(default_factory=set)
@@ -98,6 +99,7 @@ class NumberColumn:
                 if self.decimal or not _grouped(shape):
                     return False
                 continue
+            self.has_small |= len(plain[1]) < 4
             self.scale = max(self.scale, len(plain[2] or ""))
             if len(plain[1]) == 19 and self.fits_int64:
                 self.fits_int64 = _casts(values, pa.int64())
@@ -106,8 +108,8 @@ class NumberColumn:
         return not padded and self.scale <= max(_DECIMALS)
 
     def type(self) -> tuple[str, pa.DataType] | None:
-        """Groups of digits with spaces and never a fraction are more often telephone numbers."""
-        if self.spaced and not (self.scale or self.marks):
+        """Groups of digits with spaces are telephone numbers, unless 5 or 1.5 is among them."""
+        if self.spaced and not (self.scale or self.marks or self.has_small):
             return None
         if not self.scale:
             return ("Int64", pa.int64()) if self.fits_int64 else None

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -16,19 +17,18 @@ from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.changes import Source
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.file.changes import FileChanges
-from dpone.runtime.sources.file.dates import check_date_format
-from dpone.runtime.sources.file.delimited import DelimitedFiles
 from dpone.runtime.sources.file.files import BLOCK_BYTES, ROW_FILE, File, Store
 from dpone.runtime.sources.file.folder import Folder
 from dpone.runtime.sources.file.folder_columns import as_typed, folder_types, folder_values
-from dpone.runtime.sources.file.inference import is_selected
-from dpone.runtime.sources.file.json_lines import JsonFiles
+from dpone.runtime.sources.file.header import require_shared_name
 from dpone.runtime.sources.file.listing import find_files, refuse_table_files, unpacked
-from dpone.runtime.sources.file.parquet import ParquetFiles
-from dpone.runtime.sources.file.text import TextFiles
-from dpone.runtime.sources.file.wanted import Wanted
+from dpone.runtime.sources.file.wanted import Wanted, is_selected
 from dpone.runtime.sources.scan import Scan
 from dpone.runtime.sources.source import Column, Window
+
+if TYPE_CHECKING:
+    from dpone.runtime.sources.file.parquet import ParquetFiles
+    from dpone.runtime.sources.file.text import TextFiles
 
 _SMALL_BATCH_ROWS = 10_000
 
@@ -104,7 +104,7 @@ class FileReader:
         return [*folder_types(self._members), *filter(None, [self.source.file_column])]
 
     def guessing(self) -> AbstractContextManager[None]:
-        return self._content.guessing() if isinstance(self._content, TextFiles) else nullcontext()
+        return self._content.guessing()
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         asked, source = Wanted(wanted, self.empty), self.source
@@ -114,6 +114,8 @@ class FileReader:
         # A column that is left out must still be there, or its name would pass for a mistake.
         before = [n for n in self.before if n in wanted or n in source.exclude_columns]
         _require_one_spelling(self._content.headers, before)
+        if self.format in ("csv", "excel") and source.skip_rows is None and not source.names:
+            require_shared_name(self._content.headers, before)
         added = {n: folders.get(n) for n in (*folders, *before) if n not in columns}
         self._without_values = {n for n, type in added.items() if not (type or asked.type(n))}
         columns |= {name: asked.text_column(name, type or "String") for name, type in added.items()}
@@ -130,7 +132,7 @@ class FileReader:
         return None
 
     def estimate(self) -> int | None:
-        return self._content.rows
+        return self._content.rows or self._content.guessed_rows
 
     def count(self, window: Window | None) -> int | None:
         return self._content.rows
@@ -160,18 +162,28 @@ class FileReader:
             return unpacked(self.source, self.chosen)
 
     @cached_property
-    def _content(self) -> TextFiles | ParquetFiles:
+    def _content(self) -> "TextFiles | ParquetFiles":
+        """Only the format in use is imported, since each takes some 20 ms."""
         source, files = self.source, self._members
         _check_options(source, UNUSED_OPTIONS[self.format] if files else (), self.format)
         if self.format == "parquet":
+            from dpone.runtime.sources.file.parquet import ParquetFiles
+
             refuse_table_files(source, self.chosen)
             return ParquetFiles(files)
+        from dpone.runtime.sources.file.text import TextFiles
+
         if self.format == "excel":
             with _needing("excel"):
                 from dpone.runtime.sources.file.workbook import Workbooks
             return TextFiles(files, source, Workbooks(source))
-        is_json = self.format == "jsonl"
-        return TextFiles(files, source, JsonFiles(source) if is_json else DelimitedFiles(source))
+        if self.format == "jsonl":
+            from dpone.runtime.sources.file.json_lines import JsonFiles
+
+            return TextFiles(files, source, JsonFiles(source))
+        from dpone.runtime.sources.file.delimited import DelimitedFiles
+
+        return TextFiles(files, source, DelimitedFiles(source))
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:
@@ -240,6 +252,8 @@ def _check_options(source: FileSource, unused: Sequence[str], format: str) -> No
         fix = "Give one of Python's names, such as cp1252, latin-1 or utf-16."
         raise _invalid("encoding", f"{source.encoding!r} is unknown", fix) from None
     if source.date_format is not None:
+        from dpone.runtime.sources.file.dates import check_date_format
+
         check_date_format(source.date_format)
 
 

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Protocol
 
 import pyarrow as pa
@@ -17,10 +16,11 @@ from dpone.runtime.clickhouse import sql, types
 from dpone.runtime.sources.file.cells import Cells, with_nulls_for
 from dpone.runtime.sources.file.dates import DateColumn
 from dpone.runtime.sources.file.files import File, fetching
-from dpone.runtime.sources.file.inference import InferredType, TypeInference, is_selected
+from dpone.runtime.sources.file.guessing import Guessing
+from dpone.runtime.sources.file.inference import InferredType, TypeInference
 from dpone.runtime.sources.file.numbers import NumberColumn, require_clear_decimal_mark
 from dpone.runtime.sources.file.totals import refusing_totals
-from dpone.runtime.sources.file.wanted import Wanted
+from dpone.runtime.sources.file.wanted import Wanted, is_selected
 from dpone.runtime.sources.source import Column, WrongGuess
 
 GUESS_ROWS = 100_000
@@ -34,7 +34,7 @@ class Splitter(Protocol):
     def cells(self, file: File) -> Iterator[Cells]: ...
 
 
-class TextFiles:
+class TextFiles(Guessing[TypeInference]):
     """Types are inferred from every row, which takes a pass over the files before `read`.
 
     Under `guessing`, that pass stops after `GUESS_ROWS`, and `read` checks the guess as it goes.
@@ -46,8 +46,6 @@ class TextFiles:
         self._inference = TypeInference(source, Wanted({}), ())
         self.headers: dict[tuple[str, ...], File] = {}
         self._inferred: dict[str, InferredType] = {}
-        self._may_guess = False
-        self._guess: TypeInference | None = None
         self.rows: int | None = None
 
     @property
@@ -57,18 +55,6 @@ class TextFiles:
     @property
     def warnings(self) -> list[DponeError]:
         return self._inference.warnings
-
-    @contextmanager
-    def guessing(self) -> Iterator[None]:
-        self._may_guess = True
-        try:
-            yield
-        except DponeError as error:
-            if self._guess and not error.retryable:
-                raise WrongGuess from None
-            raise
-        finally:
-            self._may_guess, self._guess = False, None
 
     def describe(self, wanted: Wanted) -> list[Column]:
         self.headers, has_headers = {}, True
@@ -90,7 +76,7 @@ class TextFiles:
     def read(self, columns: Sequence[Column]) -> Iterator[tuple[File, int, dict[str, pa.Array]]]:
         numbers = {c.name: NumberColumn(c.name, self._source.decimal) for c in columns}
         untyped = self.untyped
-        for cells in refusing_totals(self._cells(), self._splitter.cells, self._source.decimal):
+        for cells in refusing_totals(self._cells(), self._splitter.cells, self._source):
             if self._guess:
                 self._check_guess(self._guess, cells)
             arrays = {c.name: self._convert(c, cells, numbers[c.name], untyped) for c in columns}

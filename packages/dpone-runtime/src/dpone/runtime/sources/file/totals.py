@@ -1,59 +1,126 @@
-"""Refuses a file that ends in a row of totals, which would double every sum."""
+"""Refuses a file with rows of totals or subtotals, which would double every sum."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dpone.runtime.sources.file.cells import Cells
+from dpone.contracts.errors import DponeError
+from dpone.contracts.plan import FileSource
+from dpone.runtime.sources.file.cells import Cells, text_bytes
 from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.header import DATE, NUMBER
 from dpone.runtime.sources.file.numbers import NumberColumn
 
 TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|итого):?\s*", re.IGNORECASE)
+# A label may also name its group, as in "North Total" or "Summe Nord".
+_WORDS = r"(sub-?|grand |sous-)?totals?|sum|(zwischen|gesamt)?summe|gesamt|ergebnis|итого?|всего"
+_LABEL = rf"(?i)^\s*({_WORDS})([\s:(]|$)|\s({_WORDS}):?\s*$"
+_STEMS = tuple(
+    stem.encode() for stem in ("total", "sum", "gesamt", "ergebnis", "тог", "ТОГ", "сего")
+)
 _ROUNDING = 1e-4  # A report rounds each row, and its total apart.
+_MOST_GROUPS = 50
 
 
 def refusing_totals(
-    blocks: Iterator[Cells], read_again: Callable[[File], Iterable[Cells]], decimal: str | None
+    blocks: Iterator[Cells], read_again: Callable[[File], Iterable[Cells]], source: FileSource
 ) -> Iterator[Cells]:
-    """The same blocks. A label alone may be a name, so a number must also be its column's sum."""
+    """The same blocks. A label alone may be a name, so a number must also be its column's sum.
+
+    Subtotals show early, so only each file's first block is searched for them.
+    """
+    if source.keep_totals or any(re.search(_LABEL, text) for text in source.null_values or ()):
+        yield from blocks
+        return
     last: Cells | None = None
     for cells in chain(blocks, [None]):
-        label = last and not (cells and cells.file == last.file) and _label(last)
-        if last and label and (name := _summed_column(read_again(last.file), decimal)):
-            raise last.file.error(
-                "AMBIGUOUS_VALUE",
-                f"{label!r} heads a row of totals: its {name!r} is the sum of the rows above",
-                "Delete that row. To load it, with NULL for its label, list the label in"
-                " source.options.null_values.",
-                last.line(last.size - 1),
-            )
+        if not (cells and last and cells.file == last.file):
+            if last and _label(last) and (name := _summed(read_again(last.file), source.decimal)):
+                raise _refusal(last, last.size - 1, name)
+            if cells and cells.tabular:
+                _refuse_subtotals(cells, source.decimal)
         if last := cells:
             yield last
 
 
+def _refusal(cells: Cells, row: int, name: str) -> DponeError:
+    return cells.file.error(
+        "AMBIGUOUS_VALUE",
+        f"this is a row of totals: its {name!r} is the sum of other rows",
+        "Delete such rows. To load them like any other, set source.options.keep_totals to true.",
+        cells.line(row),
+    )
+
+
+def _refuse_subtotals(cells: Cells, decimal: str | None) -> None:
+    for rows in filter(None, _marked_rows(cells)):
+        edges = [-1, *rows, cells.size][: _MOST_GROUPS + 2]
+        for name, values in cells.columns.items():
+            if not any(NUMBER.fullmatch(text.strip()) for text in _texts(values, rows[:3])):
+                continue
+            numbers = _numbers(cells, name, decimal).fill_null(0).to_numpy()
+            groups = [numbers[start + 1 : end] for start, end in pairwise(edges)]
+            for beside in (groups[:-1], groups[1:]):  # A total stands under its rows, or over them.
+                if (row := _first_total(numbers, rows, beside)) is not None:
+                    raise _refusal(cells, row, name)
+
+
+def _marked_rows(cells: Cells) -> Iterator[list[int]]:
+    """For each column, the rows with a label; then those of only numbers after an empty cell."""
+    columns = list(cells.columns.values())
+    for values in columns:
+        text = text_bytes(values).lower()
+        if any(stem in text for stem in _STEMS):
+            yield pc.indices_nonzero(pc.match_substring_regex(values, _LABEL)).to_pylist()
+    if columns and 0 < 2 * columns[0].null_count < cells.size:
+        rows = pc.indices_nonzero(columns[0].is_null())[: _MOST_GROUPS + 1].to_pylist()
+        if all(NUMBER.fullmatch(text.strip()) for each in columns for text in _texts(each, rows)):
+            yield rows
+
+
+def _texts(values: pa.StringArray, rows: list[int]) -> Iterator[str]:
+    return filter(None, values.take(rows).to_pylist())
+
+
+def _first_total(numbers: np.ndarray, rows: list[int], groups: list[np.ndarray]) -> int | None:
+    """Most of the rows must be the sums of their groups, and of more than 1 + 2 = 3."""
+    pairs = zip(rows, groups, strict=False)
+    judged = [(row, group) for row, group in pairs if np.count_nonzero(group) > 1]
+    sums = {
+        row: np.count_nonzero(group)
+        for row, group in judged
+        if numbers[row] and math.isclose(group.sum(), numbers[row], rel_tol=_ROUNDING)
+    }
+    return min(sums) if 2 * len(sums) > len(judged) and sum(sums.values()) > 2 else None
+
+
+def _numbers(cells: Cells, name: str, decimal: str | None) -> pa.DoubleArray:
+    texts = NumberColumn(name, decimal).normalize(cells.columns[name], cells)
+    is_number = pc.match_substring_regex(texts, r"^-?\d*\.?\d+$")
+    return pc.if_else(is_number, texts, None).cast(pa.float64())
+
+
 def _label(cells: Cells) -> str | None:
     """Under numbers or dates, a label is left to the column's type, which may be declared text."""
-    for values in cells.columns.values() if cells.may_have_totals else ():
+    for values in cells.columns.values() if cells.tabular else ():
         if TOTAL.fullmatch(text := values[-1].as_py() or ""):
             first = (values[0].as_py() or "").strip()
             return None if NUMBER.fullmatch(first) or DATE.fullmatch(first) else text
     return None
 
 
-def _summed_column(blocks: Iterable[Cells], decimal: str | None) -> str | None:
+def _summed(blocks: Iterable[Cells], decimal: str | None) -> str | None:
     sums, ends, rows = defaultdict[str, float](float), dict[str, float | None](), 0
     for cells in (each for each in blocks if each.size):
         rows += cells.size
-        for name, values in cells.columns.items():
-            texts = NumberColumn(name, decimal).normalize(values, cells)
-            is_number = pc.match_substring_regex(texts, r"^-?\d*\.?\d+$")
-            numbers = pc.if_else(is_number, texts, None).cast(pa.float64())
+        for name in cells.columns:
+            numbers = _numbers(cells, name, decimal)
             sums[name] += pc.sum(numbers).as_py() or 0
             ends[name] = numbers[-1].as_py()
     for name, end in ends.items():

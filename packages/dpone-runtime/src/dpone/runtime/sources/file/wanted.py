@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from dpone.contracts.plan import FileSource
 from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.sources.source import Column
 
@@ -21,3 +22,7 @@ class Wanted:
         """A column whose text the runtime converts."""
         type = parse(self.type(name) or otherwise).with_nulls(True)
         return Column(name, type.text, "text", unchecked=True)
+
+
+def is_selected(source: FileSource, name: str) -> bool:
+    return name in (source.columns or [name]) and name not in source.exclude_columns

@@ -14,9 +14,11 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from dpone.contracts.plan import FileSource
-from dpone.runtime.sources.file.cells import CELLS_AT_ONCE, Cells, named_columns
+from dpone.runtime.sources.file.cells import CELLS_AT_ONCE, Cells, named_columns, text_bytes
 from dpone.runtime.sources.file.files import File
-from dpone.runtime.sources.file.header import HEAD_ROWS, column_names
+from dpone.runtime.sources.file.formulas import uncalculated
+from dpone.runtime.sources.file.header import HEAD_ROWS, Rows, column_names
+from dpone.runtime.sources.file.wanted import is_selected
 
 _CELL_LIMIT = 50_000_000
 _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
@@ -26,6 +28,7 @@ _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 class _Sheet:
     content: Any
     skipped: int
+    uncalculated: dict[bytes, int]
 
     def rows(self) -> Iterator[tuple[int, list[Any]]]:
         """Those that are not blank, each with its number in the sheet."""
@@ -41,12 +44,31 @@ class Workbooks:
         self._sheet = lru_cache(1)(lambda file: _read_sheet(file, source))
 
     def header(self, file: File) -> Sequence[str]:
-        head = list(islice(self._sheet(file).rows(), HEAD_ROWS))
-        if not head:
+        sheet = self._sheet(file)
+        if not (head := list(islice(sheet.rows(), HEAD_ROWS))):
             return self._source.names or ()
-        texts = [[(_text(cell) or "").strip() for cell in row] for _, row in head]
+
+        def texts(most: int) -> Rows:
+            return [
+                [(_text(c) or "").strip() for c in row] for _, row in islice(sheet.rows(), most)
+            ]
+
         names = column_names(file, self._source, texts, lambda row: head[row][0])
-        if len(names) > (width := len(texts[0])):
+        width = len(head[0][1])
+        for letters, row in sheet.uncalculated.items():
+            number = _column_number(letters) + width - sheet.content.end[1] - 2
+            if (
+                0 <= number < len(names)
+                and names[number]
+                and is_selected(self._source, names[number])
+            ):
+                cause = f"the formula in {letters.decode()}{row} has never been calculated"
+                fix = (
+                    "Open the workbook in a spreadsheet program and save it, or list"
+                    f" {names[number]!r} in source.options.exclude_columns."
+                )
+                raise file.error("SHEET", cause, fix, row)
+        if len(names) > width:
             return names
         return (*names, *[""] * (width - len(names)))
 
@@ -71,14 +93,23 @@ class Workbooks:
             types.setdefault(name, held)
             mark = source.decimal if source.decimal and not held <= {int, float} else "."
             arrays.append(pa.array([_text(c, number in timed, mark) for c in column], pa.string()))
+        named = named_columns(file, source, names, arrays, line)
+        only_text = all(held <= {str} for held in types.values())
+
+        def marked_as_text(name: str, _: int) -> bool:
+            """Some programs write only text cells. A whole number loses nothing as a number."""
+            whole = only_text and not text_bytes(named[name]).translate(None, b"0123456789- ")
+            return types[name] == {str} and not whole
+
         return Cells(
             file,
             len(block),
-            named_columns(file, source, names, arrays, line),
+            named,
             line,
             {name: {"number"} for name, held in types.items() if held and held <= {int, float}},
             either_mark=True,
-            quoted_as_text=lambda name, _: types[name] == {str},
+            in_workbook=True,
+            quoted_as_text=marked_as_text,
         )
 
 
@@ -111,9 +142,13 @@ def _read_sheet(file: File, source: FileSource) -> _Sheet:
         stream.seek(0)
         try:
             with CalamineWorkbook.from_filelike(stream) as book:
-                return _Sheet(_chosen(file, book, source.sheet), source.skip_rows or 0)
+                content = _chosen(file, book, source.sheet)
         except CalamineError as error:
             raise OSError(error) from None
+        skipped = source.skip_rows or 0
+        return _Sheet(
+            content, skipped, uncalculated(stream, content.name, skipped) if content else {}
+        )
 
 
 def _chosen(file: File, book: CalamineWorkbook, name: str | None) -> Any:
@@ -128,6 +163,10 @@ def _chosen(file: File, book: CalamineWorkbook, name: str | None) -> Any:
     return filled[0] if filled else None
 
 
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
 def _require_modest_size(file: File, stream: IO[bytes]) -> None:
     """calamine gives memory to every cell up to the last, and ends the process if it cannot."""
     if not zipfile.is_zipfile(stream):
@@ -136,9 +175,7 @@ def _require_modest_size(file: File, stream: IO[bytes]) -> None:
         for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/s")):
             with archive.open(name) as sheet:
                 extent = _EXTENT.search(sheet.read(4096))
-            letters = enumerate(reversed(extent[1]) if extent else ())
-            width = sum((letter - ord("@")) * 26**place for place, letter in letters)
-            if extent and width * int(extent[2]) > _CELL_LIMIT:
+            if extent and _column_number(extent[1]) * int(extent[2]) > _CELL_LIMIT:
                 corner = (extent[1] + extent[2]).decode()
                 cause = f"a sheet reaches to {corner}, which makes over {_CELL_LIMIT:,} cells"
                 fix = "Delete the stray rows and columns, or save the sheet as CSV."
