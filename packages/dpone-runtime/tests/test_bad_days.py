@@ -43,7 +43,7 @@ def by_id(dw, rows, **options):
 
 
 def remedies(problem):
-    return re.findall(r"`((?:ALTER|EXCHANGE).*?)`[,.](?: |$)", problem.fixes[0].description)
+    return problem.fixes[0].description.splitlines()[1:]
 
 
 @contextmanager
