@@ -87,6 +87,22 @@ def test_from_check_to_a_full_refresh(s3, dpone, tmp_path):
     assert not s3.requests
 
 
+@pytest.mark.slow
+def test_totals_load_on_request_and_from_any_fixture(s3, dpone, tmp_path):
+    rows = "region,amount\nNorth,2\nSouth,3\nWest,4\nTotal,9\n"
+    s3.put("prod/sales.csv", rows)
+    source = {"type": "file", "connection_ref": "lake", "path": "sales.csv"}
+    pipeline(tmp_path, source)
+    assert "keep_totals" in dpone("run", status=1)
+    pipeline(tmp_path, source | {"options": {"keep_totals": True}})
+    dpone("run")
+    assert "18" in dpone("query", "SELECT sum(amount) FROM raw.orders")
+    (tmp_path / "rows.csv").write_text(rows)
+    case = {"input": {"fixture": "../rows.csv"}, "expect": {"output_fixture": "../rows.csv"}}
+    write(tmp_path / "tests/orders.test.yaml", kind="dpone.test.v1", pipeline="orders", **case)
+    dpone("test")
+
+
 @pytest.mark.parametrize(
     ("changes", "says"),
     [

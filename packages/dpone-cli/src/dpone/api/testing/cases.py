@@ -11,6 +11,7 @@ from pathlib import Path
 from dpone.api.testing.grammar import TestFile
 from dpone.api.testing.implementations import engines, inputs
 from dpone.contracts.errors import DponeError, Problem
+from dpone.contracts.files import UNUSED_OPTIONS, format_of
 from dpone.contracts.plan import (
     FileSource,
     Plan,
@@ -42,7 +43,10 @@ class Case:
     table_types: Mapping[str, Mapping[str, str]]
 
     def fixture(self, written: str) -> FileSource:
-        return FileSource(path=glob.escape(self.fixtures[written]))
+        """Its rows of totals are meant, as in the expected result of a GROUP BY ROLLUP."""
+        path = glob.escape(self.fixtures[written])
+        is_table = "keep_totals" not in UNUSED_OPTIONS[format_of(path) or "jsonl"]
+        return FileSource(path=path, keep_totals=is_table or None)
 
     @contextmanager
     def blaming(self, *keys: Key) -> Iterator[None]:
