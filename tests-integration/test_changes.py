@@ -147,5 +147,6 @@ def test_a_slot_that_no_pipeline_reads_is_reported_and_dropped(cli, pg, monkeypa
         for command in ("status", "check --live"):
             [warning] = cli(command)["warnings"]
             assert "'shop' is read by no pipeline" in warning["message"]
+        assert cli("status")["unowned_logs"] == [warning["message"].split()[2]]
         cli(warning["fixes"][0]["description"].split("`")[1].removeprefix("dpone "))
         assert (len(pg.query(slots)), len(crm.query(slots))) == (0, 1)

@@ -1,19 +1,23 @@
-"""The lineage site, as Chromium shows it."""
+"""The site, as Chromium shows it."""
 
 import json
 import random
+from contextlib import chdir
 from itertools import combinations
 
 import pytest
 
+from dpone.cli.main import invoke
 from testbed.browser import browser
 
 pytestmark = pytest.mark.slow
 
 MARKUP = """</script></pre></title><img src=x onerror=alert(1)>"'&amp;"""
-SHOWN = "document.querySelector('main').innerText"
-BOXES = "[...document.querySelectorAll('#lineage [data-node]')]"
-NAME = "box => box.querySelector('text').textContent"
+SHOWN = "document.body.innerText"
+LINEAGE = "[...document.querySelectorAll('.lineage a')].filter(each => each.checkVisibility())"
+NAME = "link => link.firstChild.textContent"
+FOCUSED = "document.activeElement.firstChild.textContent"
+KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowLeft": 37, "ArrowRight": 39, "ArrowDown": 40}
 
 
 @pytest.fixture(scope="module")
@@ -23,13 +27,14 @@ def chromium():
 
 
 @pytest.fixture
-def site(dpone, chromium):
+def site(chromium):
     """Builds a project's site and opens it. The page must fetch nothing and report no fault."""
 
-    def build(root, *options):
-        result = dpone("docs", *options, cwd=root)
-        assert result.returncode == 0, result.stdout + result.stderr
-        chromium.open((root / ".dpone/docs/index.html").as_uri())
+    def build(root, *options, link=""):
+        with chdir(root):
+            assert invoke(["docs", *options]) == 0
+        chromium.open("about:blank")
+        chromium.open((root / ".dpone/docs/index.html").as_uri() + link)
         return chromium
 
     yield build
@@ -39,8 +44,38 @@ def site(dpone, chromium):
     assert chromium.reported("Runtime.exceptionThrown") == []
 
 
-def box(name):
-    return f"{BOXES}.find(each => ({NAME})(each) == {json.dumps(name)})"
+def settle(tab):
+    """A page is drawn in a task that follows the change of address."""
+    twice = "new Promise(done => setTimeout(() => requestAnimationFrame(() => setTimeout(done))))"
+    tab.call("Runtime.evaluate", expression=twice, awaitPromise=True)
+
+
+def press(tab, *keys):
+    for key in keys:
+        text = {"text": "\r"} if key == "Enter" else {}
+        code = KEYS.get(key, 0)
+        tab.call(
+            "Input.dispatchKeyEvent", type="keyDown", key=key, windowsVirtualKeyCode=code, **text
+        )
+        settle(tab)
+
+
+def search(tab, words):
+    press(tab, "/")
+    tab.value("document.querySelector('input').select()")
+    tab.call("Input.insertText", text=words)
+    return tab.value("document.getElementById('results').innerText").splitlines()
+
+
+def find(tab, words):
+    search(tab, words)
+    press(tab, "Enter")
+
+
+def heading(tab):
+    return tab.value(
+        "[...document.querySelectorAll('h1')].find(h => h.checkVisibility()).innerText"
+    )
 
 
 def process(name, source, schema="raw", **more):
@@ -54,56 +89,123 @@ def query(sql):
 
 
 def write(root, name, processes, **metadata):
-    (root / "pipelines" / name).mkdir(parents=True)
+    (root / "pipelines" / name).mkdir(parents=True, exist_ok=True)
     (root / "dpone.yaml").write_text("schema: dpone.project.v1\n")
     flow = {"kind": "dpone.flow.v1", "metadata": {"id": name, **metadata}, "processes": processes}
     (root / "pipelines" / name / "pipeline.yaml").write_text(json.dumps(flow))
 
 
-def write_warehouse(root):
-    """200 tables: four systems of 40, then 30 marts over them, and 10 reports over both."""
-    chance, raw = random.Random(1), []
-    for system in ("billing", "crm", "erp", "shop"):
-        names = [f"table_{number:02}" for number in range(40)]
-        source = {"type": "postgres", "connection_ref": system}
-        tables = {n: source | {"table": {"schema": "public", "name": n}} for n in names}
-        write(root, system, [process(name, tables[name], system) for name in names])
-        raw += [f"{system}.{name}" for name in names]
-    marts = [f"marts.mart_{number:02}" for number in range(30)]
-    reads = {mart: chance.sample(raw, 3) for mart in marts}
-    for number in range(10):
-        reads[f"reports.report_{number}"] = [*chance.sample(marts, 2), chance.choice(raw)]
-    for target, tables in reads.items():
+@pytest.fixture(scope="module")
+def warehouse(tmp_path_factory):
+    """153 pipelines. A gate of shop.orders fails, and the CRM's connection is not described."""
+    root, chance, reads = tmp_path_factory.mktemp("warehouse"), random.Random(1), {}
+    gates = {"gates": [{"type": "min_rows", "threshold": 3}]}
+    orders = process("orders", {"type": "file", "path": "data/orders_*.csv"}, "shop", quality=gates)
+    write(root, "shop", [orders], owner="ann")
+    source, names = {"type": "postgres", "connection_ref": "crm"}, [f"t{n}" for n in range(8)]
+    tables = {name: source | {"table": {"schema": "public", "name": name}} for name in names}
+    write(root, "crm", [process(name, tables[name], "crm") for name in names])
+    write(root, "rates", [process("rates", query("SELECT 1 AS currency_id"), "erp")])
+    reads |= {f"crm.{name}": [f"public.{name}"] for name in names}
+    raw, reads["shop.orders"] = [*reads, *["shop.orders"] * 4], ["data/orders_*.csv"]
+    marts = {f"marts.mart_{n}": chance.sample(raw, 2) for n in range(120)}
+    reports = {f"reports.report_{n}": [*chance.sample([*marts], 3), raw[n % 9]] for n in range(30)}
+    for target, tables in (marts | reports).items():
         schema, name = target.split(".")
         sql = " UNION ALL ".join(f"SELECT id FROM {table}" for table in tables)
         write(root, name, [process(name, query(sql), schema)])
-    return reads
+    (root / "data").mkdir()
+    (root / "environments").mkdir()
+    (root / "environments/dev.yaml").write_text(
+        "{schema: dpone.environment.v1, connections: {dw: {type: clickhouse, embedded: dw}}}"
+    )
+    with chdir(root):
+        (root / "data/orders_1.csv").write_text("id\n1\n2\n3\n")
+        assert invoke(["run", "shop"]) == 0
+        (root / "data/orders_1.csv").write_text("id\n1\n")
+        assert invoke(["run"]) != 0
+    return root, reads | marts | reports
 
 
-def test_a_visitor_traces_the_demo_and_reads_a_table(dpone, site, tmp_path):
-    assert dpone("demo", "demo").returncode == 0
-    tab = site(tmp_path / "demo")
-    assert "2 pipelines, 3 tables" in tab.value(SHOWN)
-    assert "Recent loads" not in tab.value(SHOWN)
+def reached(table, edges):
+    return {table}.union(*(reached(other, edges) for other in edges.get(table, ())))
 
-    tab.point(box("shop.orders"))
-    lit = tab.value(f"{BOXES}.filter(box => getComputedStyle(box).opacity == 1).map({NAME})")
-    assert sorted(lit) == ["data/orders_*.csv", "marts.revenue_by_country", "shop.orders"]
 
-    tab.point(box("shop.orders"), click=True)
-    orders = tab.value("document.querySelector(':target').innerText")
-    for text in ("incremental_merge on id", "placed, paid, refunded", "Decimal(18, 2)", "5,800"):
-        assert text in orders
-    assert orders.count("loaded") == 3
-    assert "2 pipelines" not in tab.value(SHOWN)
+def test_a_person_on_call_finds_the_cause_and_its_reach_by_keyboard(site, warehouse):
+    root, reads = warehouse
+    readers = {table: [t for t in reads if table in reads[t]] for table in reads}
+    tab = site(root)
+    assert heading(tab) == "9 failed, 150 stale"
+    crm, shop = tab.value(
+        "[...document.querySelectorAll('.incident')]"
+        ".filter(card => card.getBoundingClientRect().bottom < innerHeight).map(c => c.innerText)"
+    )
+    assert "failed to load: connection missing" in crm
+    assert "7 other tables with the same fault" in crm
+    downstream = reached("shop.orders", readers)
+    for text in (
+        "shop.orders failed the gate min_rows (the load has 1 row",
+        "shop (ann)",
+        "dpone status shop",
+    ):
+        assert text in shop
+    assert f"Affects {len(downstream) - 1} tables" in shop
 
-    tab.point("document.querySelector(':target dd a[href]')", click=True)
-    assert "INNER JOIN shop.customers AS c" in tab.value(SHOWN)
+    # The whole page is a few stops, however many links it has.
+    stops = "[...document.querySelectorAll('a, summary, input')].filter(e => e.tabIndex == 0)"
+    assert tab.value(f"{stops}.filter(each => each.checkVisibility()).length") == 4
+    press(tab, "Tab", "Enter")
+    assert heading(tab).startswith("crm.t")
 
-    tab.point("document.querySelector('input')", click=True)
-    tab.call("Input.insertText", text="Customer_ID")
-    found = tab.value("document.querySelector('nav').innerText")
-    assert found.split() == ["demo", "shop", "2", "shop.orders"]
+    find(tab, "shop.orders")
+    assert sorted(tab.value(f"{LINEAGE}.map({NAME})")) == sorted([*downstream, "data/orders_*.csv"])
+    cut = "link => link.scrollWidth > link.clientWidth || link.getBoundingClientRect().right > 1400"
+    assert tab.value(f"{LINEAGE}.filter({cut}).length") == 0
+    bars = "[...document.querySelectorAll(':target figure')].map(chart =>"
+    bars += " [...chart.querySelectorAll('i')].map(bar => bar.className + ' ' + bar.style.height))"
+    _, written, seconds = tab.value(bars)
+    assert (written, len(seconds)) == (["loaded 100%", "failed 0%"], 2)
+
+    find(tab, "reports.report_8")
+    boxes = dict(
+        tab.value(f"{LINEAGE}.map(a => [({NAME})(a), a.getBoundingClientRect().toJSON()])")
+    )
+    assert boxes.keys() == reached("reports.report_8", reads)
+    for one, other in combinations(boxes.values(), 2):
+        assert abs(one["x"] - other["x"]) >= 110 or abs(one["y"] - other["y"]) >= one["height"]
+    assert all(boxes[t]["right"] < boxes[name]["x"] for name in boxes for t in reads.get(name, ()))
+    assert "built 20" in tab.value(SHOWN)
+    tab.value("document.querySelector(':target [aria-current]').focus()")
+    press(tab, "ArrowLeft")
+    mart = tab.value(FOCUSED)
+    lit = tab.value(f"{LINEAGE}.filter(a => getComputedStyle(a).opacity == 1).map({NAME})")
+    assert set(lit) == reached(mart, reads) | {"reports.report_8"}
+    press(tab, "Enter")
+    assert heading(tab) == mart
+    press(tab, "Escape")
+    assert heading(tab) == "9 failed, 150 stale"
+
+    assert search(tab, "PUBLIC.t3") == ["public.t3", "postgres · crm"]
+    assert search(tab, "orders_2025-03-01.csv") == ["data/orders_*.csv", "file"]
+    assert search(tab, "currency") == ["erp.rates", "column currency_id"]
+    assert search(tab, "ordrs") == ["Nothing matches “ordrs”."]
+    assert search(tab, "marts")[-1].startswith("90 more")
+
+
+def test_a_saved_link_opens_the_same_table_or_says_that_it_is_gone(site, tmp_path):
+    orders = process("orders", query("SELECT 1 AS id"), table="orders & más")
+    write(tmp_path, "shop", [orders])
+    tab = site(tmp_path, "--offline")
+    tab.point(f"{LINEAGE}[0]", click=True)
+    saved = tab.value("location.hash")
+
+    namesake = process("copy", query("SELECT 2 AS id"), table="orders & más")
+    namesake["sink"]["connection_ref"] = "another"
+    write(tmp_path, "shop", [process("added", query("SELECT 3 AS id")), namesake, orders])
+    for link in (saved, "#shop/orders"):
+        assert "SELECT 1 AS id" in site(tmp_path, "--offline", link=link).value(SHOWN)
+        assert heading(tab) == "raw.orders & más"
+    assert "This link names nothing" in site(tmp_path, "--offline", link="#shop/2").value(SHOWN)
 
 
 def test_users_text_stays_text(site, tmp_path):
@@ -118,26 +220,13 @@ def test_users_text_stays_text(site, tmp_path):
     ]
     write(root, "odd", steps, description=MARKUP, owner=name)
     tab = site(root, "--offline")
-    tab.point("document.querySelector('nav .pipeline')", click=True)
-    shown = tab.value(SHOWN)
+    shown = ""
+    for words in ("raw.<img", "raw.two", "odd"):
+        find(tab, words)
+        shown += tab.value(SHOWN)
     for text in (sql, f"raw.{name}", f"{name}.csv", f"not_null_{name}", MARKUP):
         assert text in shown
-    assert tab.value("document.title") == "<b>&project: lineage"
+    assert tab.value("document.title") == "odd · <b>&project"
+    search(tab, MARKUP)
     assert tab.value("document.querySelectorAll('img, b, [onerror], script').length") == 1
     assert [path.name for path in (root / ".dpone").rglob("*")] == ["docs", "index.html"]
-
-
-def test_200_tables_are_drawn_apart_and_in_order(site, tmp_path):
-    reads = write_warehouse(tmp_path)
-    tab = site(tmp_path, "--offline")
-    assert "44 pipelines, 200 tables" in tab.value(SHOWN)
-    boxes = tab.value(
-        f"{BOXES}.map(box => [({NAME})(box), box.getBoundingClientRect().toJSON(),"
-        " box.querySelector('rect').getBoundingClientRect().width])"
-    )
-    assert len(boxes) == 360
-    for (_, one, _), (_, other, _) in combinations(boxes, 2):
-        assert abs(one["x"] - other["x"]) >= one["width"] or abs(one["y"] - other["y"]) >= 46
-    assert all(outline["width"] == width for _, outline, width in boxes)
-    left = {name: outline["x"] for name, outline, _ in boxes}
-    assert all(left[table] < left[target] for target in reads for table in reads[target])

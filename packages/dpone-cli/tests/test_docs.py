@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from dpone.cli.site.masking import masked_sql
+from dpone.cli.site.masking import masked, masked_sql
 
 FILE = "{type: file, path: data/orders.csv}"
 
@@ -64,7 +64,8 @@ def test_a_failed_load_shows_its_code_and_none_of_its_rows(cli, pipeline, write,
     write({"data/orders.csv": "id,note\n1,confidential\n"})
     assert "confidential" in cli("run").err
     assert cli("docs").status == 0
-    assert "failed DPONE_GATE_FAILED" in shown()
+    assert "analytics.orders failed the gate accepted_values_note (1 offending row)" in shown()
+    assert "failed DPONE_GATE_FAILED accepted_values_note" in shown()
     assert "confidential" not in shown()
 
 
@@ -109,8 +110,6 @@ def test_only_its_own_page_is_overwritten(cli, pipeline, write, root):
         ),
         ("clickhouse", "ALTER USER u IDENTIFIED BY 'p'", "ALTER USER u IDENTIFIED BY '***'"),
         ("clickhouse", "SELECT 1 /* ftp://u:p/q@h pwd=p */", "SELECT 1 /* ftp://***@h pwd=*** */"),
-        ("clickhouse", "SELECT total_tokens, 'a'", "SELECT total_tokens, 'a'"),
-        ("clickhouse", "SELECT 1 -- password: 'a b c'", "SELECT 1 -- password: ***"),
         ("postgres", "SELECT f($$host=h password=p$$)", "SELECT f('***')"),
         (
             "mssql",
@@ -121,3 +120,50 @@ def test_only_its_own_page_is_overwritten(cli, pipeline, write, root):
 )
 def test_credentials_in_sql_are_masked(dialect, sql, expected):
     assert masked_sql(sql, dialect) == expected
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT total_tokens, 'a', if(total_tokens > 5, 'long', 'short')",
+        "SELECT total_tokens_used, 'a' WHERE token_type = 'bearer' AND secretary = 'Ann'",
+        "SELECT token, 'a', password, 'b', if(token = x, 'c', 'd') WHERE tokens IN ('e')",
+        "SELECT 'a' AS total_tokens, tokenize('b c') WHERE kind IN ('x', 'y') AND b = 'token'",
+        "SELECT 'total_tokens: 5' -- total_tokens: the sum, and password_changed_at = the day",
+    ],
+)
+def test_harmless_strings_are_shown(sql):
+    assert masked_sql(sql, "clickhouse") == sql
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password: 'three plain words'",
+        "password  :   'three plain words'",
+        "DB_PASSWORD = three plain words",
+        '{"api_key": "three \\" plain words"}',
+        "secret => 'three ''plain'' words'",
+        "password: 'three\nplain words'",
+        "password: 'three plain words",
+        "pwd := `three plain words`",
+        "the passphrase is “three plain words”",
+        "CREATE USER u IDENTIFIED WITH sha256_password BY 'three plain words'",
+        "Authorization: three plain words",
+    ],
+)
+def test_no_word_of_a_secret_in_a_comment_or_a_description_is_shown(text):
+    sql = masked_sql(f"SELECT /* {text} */ 'kept'", "clickhouse")
+    assert not re.search("three|plain|words", sql + masked(text))
+    assert sql.endswith(" */ 'kept'")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "WHERE u.access_token != 'x' OR 'x' = password OR `api_key` NOT IN ('x', 'x')",
+        "SELECT 'x' AS client_secret, map('password', 'x'), {'token': 'x'} WHERE pwd = MD5('x')",
+    ],
+)
+def test_a_string_that_belongs_to_a_secrets_name_is_masked(sql):
+    assert masked_sql(sql, "clickhouse") == sql.replace("'x'", "'***'")

@@ -42,7 +42,7 @@ def watch(
     If the build is the `whole` project, a log that it does not use is one of those.
     """
     logged = logs.logged_tables(_steps(build), bindings.log_owner)
-    used = tuple(table.name for tables in logged.values() for table in tables)
+    used = logs.names_in_use(_steps(build), bindings.log_owner)
     found: dict[str, LogStatus] = {}
     problems: list[Problem] = []
     for connection in dict.fromkeys([*logged, *others]):

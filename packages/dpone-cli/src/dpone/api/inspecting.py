@@ -1,12 +1,16 @@
 """Looks at a project's databases: a live check, last loads, rejected rows, and a comparison."""
 
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Unpack
 
 from dpone.api import changes
 from dpone.api.checking import CheckReport, check
+from dpone.api.health import ProcessHealth
+from dpone.api.overview import Overview, read_overview
 from dpone.api.running import OnEvent, Selection, in_environment, labelled, prepare, run_build
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import Problem
@@ -22,7 +26,8 @@ from dpone.manifest.project import find_project
 from dpone.manifest.reading.problems import placed
 from dpone.runtime.inspect import logs
 from dpone.runtime.inspect.live import try_step
-from dpone.runtime.inspect.status import Queue, Status, read_queue, read_status
+from dpone.runtime.inspect.status import Queue, read_queue
+from dpone.runtime.inspect.unowned import UnownedTable
 from dpone.runtime.inspect.verify import Verdict, judge_step
 from dpone.runtime.request import Reporter, blank_report
 from dpone.runtime.sources.key_store import CHANGED_KEYS
@@ -52,7 +57,7 @@ def check_live(
                     [problem] = labelled([(pipeline.id, step.name, problem)])
                 found.setdefault(problem.message, placed(problem, data.at(*finding.keys)))
             loaded.add(step.target.table)
-        _, dangers = _watch_logs(build, worker, whole=_is_whole(ref, selection))
+        _, dangers = _watch_logs(build, worker, whole=is_whole(ref, selection))
     found |= {problem.message: problem for problem in dangers if problem.message not in found}
     # Whether a connection works is now known, listed or not.
     offline = [each for each in report.warnings if each.code != "DPONE_CONNECTION_UNLISTED"]
@@ -63,24 +68,63 @@ def check_live(
     )
 
 
+@dataclass(frozen=True)
+class StatusReport:
+    """What no pipeline owns is listed only for the whole project. `unowned_logs` are names."""
+
+    steps: list[ProcessHealth]
+    logs: list[LogStatus]
+    unowned_tables: list[UnownedTable]
+    unowned_logs: list[str]
+    warnings: list[Problem]
+
+
 def status(
-    ref: str | None = None, *, env: str = "dev", **selection: Unpack[Selection]
-) -> list[Status]:
+    ref: str | None = None,
+    *,
+    env: str = "dev",
+    max_age: timedelta | None = None,
+    **selection: Unpack[Selection],
+) -> list[ProcessHealth]:
+    """Each process's last load and its health. With no good run within `max_age`, it is stale."""
     build, bindings = prepare(ref, env, **selection)
-    with _inspecting(build, bindings) as worker:
-        return [
-            read_status(*worker.server_of(step), pipeline.id, step)
-            for pipeline, step in build.selected_steps
-        ]
+    found = _overview(build, bindings, ref, selection, max_age)
+    return [found.health[id] for id in found.selected]
 
 
-def log_status(
-    ref: str | None = None, *, env: str = "dev", **selection: Unpack[Selection]
-) -> tuple[list[LogStatus], list[Problem]]:
-    """The sources' logs, and a warning for each that needs attention."""
+def status_report(
+    ref: str | None = None,
+    *,
+    env: str = "dev",
+    max_age: timedelta | None = None,
+    **selection: Unpack[Selection],
+) -> StatusReport:
+    """`status`, with the sources' logs and with what no pipeline owns any more."""
     build, bindings = prepare(ref, env, **selection)
+    found, whole = _overview(build, bindings, ref, selection, max_age), is_whole(ref, selection)
     with _inspecting(build, bindings) as worker:
-        return _watch_logs(build, worker, whole=_is_whole(ref, selection))
+        watched, warnings = _watch_logs(build, worker, whole=whole)
+    warnings += (each for each in build.warnings if each.code == "DPONE_DEPENDENCY_UNCHECKED")
+    used = logs.names_in_use((step for _, step in build.selected_steps), bindings.log_owner)
+    unowned = [log.name for log in watched if whole and not log.name.startswith(used)]
+    steps = [found.health[id] for id in found.selected]
+    return StatusReport(steps, watched, found.unowned, unowned, [*found.warnings, *warnings])
+
+
+def _overview(
+    build: Build,
+    bindings: Bindings,
+    ref: str | None,
+    selection: Selection,
+    max_age: timedelta | None,
+) -> Overview:
+    """Only the server of a selected target must answer."""
+    project, whole = find_project(selection.get("cwd") or Path.cwd()), is_whole(ref, selection)
+    found = read_overview(project, build, bindings, whole=whole, max_age=max_age)
+    for _, step in build.selected_steps:
+        if step.target.connection in found.errors:
+            raise found.errors[step.target.connection]
+    return found
 
 
 def _watch_logs(
@@ -99,7 +143,7 @@ def _watch_logs(
     return changes.watch(build, bindings, others=others, whole=whole)
 
 
-def _is_whole(ref: str | None, selection: Selection) -> bool:
+def is_whole(ref: str | None, selection: Mapping[str, object]) -> bool:
     return not (ref or selection.get("select") or selection.get("exclude"))
 
 

@@ -15,6 +15,8 @@ from dpone.runtime.extract.lineage import is_current_row
 from dpone.runtime.extract.row_gates import ROW_LEVEL, offends
 
 EXAMPLES = 3
+# In what a gate found, values of rows come only after this. The site shows all before it.
+SUCH_AS = ", such as "
 # Their verdicts follow from the rows and the target alone, and not from the time or other tables.
 REPEATABLE = (*ROW_LEVEL, "unique", "row_count_reconciliation", "max_shrink")
 _OLD_ROWS = " Rows that were loaded earlier count too: if the source has lost them, delete them."
@@ -72,7 +74,7 @@ def repeated(
 
 def _offenders(attempt: Attempt, selects: Sequence[str], columns: Sequence[str], what: str) -> str:
     count = sum(attempt.schema.value(f"SELECT count() FROM ({each})") for each in selects)
-    return f"{_rows(count, what)}, such as {examples(attempt, selects, columns)}" if count else ""
+    return _rows(count, what) + SUCH_AS + examples(attempt, selects, columns) if count else ""
 
 
 def _rows(count: int, what: str = "row") -> str:

@@ -1,121 +1,92 @@
-"""Renders a build as the page. A user's text is only ever text, and never an ID or a file name."""
+"""Renders an overview as the page. A user's text is only ever text, or percent-encoded in an ID."""
 
 from base64 import b64encode
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from hashlib import sha256
+from urllib.parse import quote
 
 from jinja2 import Environment, StrictUndefined
 
+from dpone.api.health import WORST_FIRST, Health, worst
+from dpone.api.lineage import Dataset, Process
+from dpone.api.overview import Overview
 from dpone.cli.scaffolding import scaffold
-from dpone.cli.site import graph
-from dpone.cli.site.loads import Live, Loads
+from dpone.cli.site.incidents import incidents
 from dpone.cli.site.masking import masked, masked_sql
-from dpone.cli.text import count, visible
-from dpone.gitops.build import Build, CompiledPipeline
-from dpone.manifest.graph import reverse
-from dpone.manifest.steps.step import CompiledProcess
+from dpone.cli.text import command_line, count, figure, visible
+from dpone.manifest.graph import reach
 
 GENERATOR = '<meta name="generator" content="dpone docs">'
 
 
-@dataclass(frozen=True)
-class Section:
-    """One process. `node` is its target, and `inputs` are the nodes that it reads."""
-
-    pipeline: str
-    anchor: str
-    process: CompiledProcess
-    node: str
-    inputs: set[str]
-    live: Live | None
-    columns: tuple[str, dict[str, str | None]]
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    note: str
-    writers: list[Section] = field(default_factory=list)
-
-
-def render(title: str, environment: str | None, build: Build, loads: Loads) -> str:
-    nodes: dict[str, Node] = {}
-    parents: dict[str, set[str]] = defaultdict(set)
-    pages = []
-    for pipeline in build.pipelines:
-        chosen = (p for p in pipeline.compilation.compiled if p.step.name in pipeline.selected)
-        sections = [_section(pipeline, process, loads, nodes) for process in chosen]
-        pages.append((pipeline, sections))
-        for section in sections:
-            parents[section.node] |= section.inputs
-    readers = reverse(parents)
-
-    def around(sections: list[Section]) -> list[graph.Drawing]:
-        own = {section.node for section in sections}
-        later = {node: parents[node] & own for each in own for node in readers[each]}
-        return graph.draw(later | {node: parents[node] for node in own})
+def render(title: str, environment: str | None, found: Overview, missing: Mapping[str, str]) -> str:
+    """`missing` says why a connection gave no loads. What is only upstream shows no steps."""
+    lineage, selected = found.lineage, set(found.selected)
+    pipelines = defaultdict[str, list[Process]](list)
+    for id in sorted(selected):
+        pipelines[id[0]].append(lineage.processes[id])
+    own = {lineage.processes[id].target for id in selected}
+    shown = [lineage.processes[id] for id in lineage.with_upstream(selected)]
+    start = [key for process in shown for key in (process.target, *process.checked)]
+    start += lineage.views_of({process.target for process in shown})
+    keys = reach(start, {key: dataset.inputs for key, dataset in lineage.datasets.items()})
+    datasets = {key: lineage.datasets[key] for key in sorted(keys)}
+    healths = {key: _health(found, dataset) for key, dataset in datasets.items()}
+    counts = Counter(healths[key] for key in own)
 
     files = scaffold.template("site")
     jinja = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     jinja.filters |= {"masked": masked, "sql": masked_sql, "of": count, "visible": visible}
-    jinja.filters |= {"number": "{:,}".format, "span": lambda s: timedelta(seconds=s), "cut": _cut}
+    jinja.filters |= {"number": figure, "span": lambda seconds: timedelta(seconds=seconds)}
+    jinja.filters |= {"id": partial(quote, safe="@:/*", errors="replace")}
+    jinja.filters["extract"] = lambda key, mapping: mapping[key]
     return jinja.from_string(files["index.html"]).render(
-        {"title": title, "environment": environment, "missing": loads.missing, "pages": pages},
-        nodes=nodes,
-        numbers={key: number for number, key in enumerate(sorted(nodes))},
-        readers=readers,
-        drawings=graph.draw(parents),
-        around=around,
-        box=(graph.WIDTH, graph.HEIGHT),
-        built=f"{datetime.now(UTC):%F %H:%M} UTC",
+        {"title": title, "environment": environment, "missing": missing, "found": found},
+        pipelines=pipelines,
+        selected=selected,
+        own=own,
+        datasets=datasets,
+        healths=healths,
+        states={
+            name: worst(found.health[each.id].health for each in listed) if environment else None
+            for name, listed in pipelines.items()
+        },
+        order=WORST_FIRST,
+        counts={health: counts[health] for health in WORST_FIRST if counts[health]},
+        incidents=incidents(found, own),
+        columns={id: _columns(found, lineage.processes[id]) for id in selected},
+        command=lambda *words: command_line(
+            *words, *["--env", environment] * (environment != "dev")
+        ),
+        last_run=max((s.started_at for s in found.health.values() if s.started_at), default=None),
+        built=datetime.now(UTC),
         generator=GENERATOR,
         style=files["site.css"],
-        script=files["site.js"],
+        script=files["graph.js"] + files["site.js"],
         digest=lambda text: b64encode(sha256(text.encode()).digest()).decode(),
     )
 
 
-def _section(
-    pipeline: CompiledPipeline, process: CompiledProcess, loads: Loads, nodes: dict[str, Node]
-) -> Section:
-    def node(place: tuple[str, str, str], note: str) -> str:
-        key = "\0".join((*place[1:], place[0]))
-        nodes.setdefault(key, Node(".".join(filter(None, place[1:])), note))
-        return key
-
-    step = process.step
-    inputs = {node(("", "", path), "file") for path in step.source.paths}
-    for ref, table in step.source.tables:
-        place = ref.name.upper(), table.schema_name, table.name
-        inputs.add(node(place, f"{ref.type} · {ref.name}"))
-    inputs |= {node(place, f"clickhouse · {place[0].lower()}") for place in process.reads}
-    target = node(process.writes, "")
-    live = loads.steps.get((pipeline.id, step.name))
-    anchor = f"{pipeline.id}/{pipeline.selected.index(step.name) + 1}"
-    columns = _columns(pipeline, process, live)
-    section = Section(pipeline.id, anchor, process, target, inputs - {target}, live, columns)
-    nodes[target].writers.append(section)
-    return section
+def _health(found: Overview, dataset: Dataset) -> Health | None:
+    """A table is as bad as its worst writer. A rollup that no process loads follows its tables."""
+    ids = found.lineage.writers([dataset.key]) & found.health.keys()
+    health = worst(found.health[id].health for id in ids) if ids else None
+    if dataset.writers:
+        return health
+    return "stale" if health in ("failed", "stale") else None
 
 
-def _columns(
-    pipeline: CompiledPipeline, process: CompiledProcess, live: Live | None
-) -> tuple[str, dict[str, str | None]]:
+def _columns(found: Overview, process: Process) -> tuple[str, Mapping[str, str | None]]:
     """Where the list of columns comes from, and each column's type."""
-    if live and live.columns:
-        return "the target", dict(live.columns)
-    types = {
-        **process.step.target.types_from(pipeline.compilation.columns.get(process.table, {})),
-        **process.step.target.column_types,
-    }
-    known = {name: types.get(name) for name in process.columns or ()}
-    return "the contract" if process.contract else "columns.yaml", known
-
-
-def _cut(text: str, limit: int) -> str:
-    """Shortens a name in the middle, since names in one schema differ at their ends."""
-    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 - limit + 1 :]}"
+    if live := found.columns.get(process.id):
+        return "the target", live
+    compiled, target = process.compiled, process.step.target
+    listed = process.pipeline.compilation.columns.get(compiled.table, {})
+    types = {**target.types_from(listed), **target.column_types}
+    known = {name: types.get(name) for name in compiled.columns or ()}
+    return "the contract" if compiled.contract else "columns.yaml", known

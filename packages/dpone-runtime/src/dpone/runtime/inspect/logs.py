@@ -38,6 +38,11 @@ def logged_tables(
     return dict(found)
 
 
+def names_in_use(steps: Iterable[Step], environment: str) -> tuple[str, ...]:
+    """How the name of each log that these steps read begins."""
+    return tuple(t.name for tables in logged_tables(steps, environment).values() for t in tables)
+
+
 def set_up(steps: Iterable[Step], bindings: Bindings, *, apply: bool) -> list[ConnectionScript]:
     def key_of(step: Step) -> tuple[str, ...]:
         """By the source's names."""

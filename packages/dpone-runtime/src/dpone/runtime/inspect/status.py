@@ -5,10 +5,8 @@ from typing import Any, Literal
 
 from dpone.contracts.model import Model
 from dpone.contracts.plan import Step
-from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.client import Client
-from dpone.runtime.clickhouse.schema import Schema
-from dpone.runtime.publish.audit import LOADS
+from dpone.runtime.inspect.history import History, read_histories
 from dpone.runtime.sources.cursor import watermark
 from dpone.runtime.sources.queue import queued_rows
 from dpone.runtime.target.catalogue import Catalogue
@@ -18,7 +16,10 @@ _AUDITED = ("load_id", "status", "rows_read", "rows_written", "target_rows", "er
 
 
 class Status(Model):
-    """Without `audited`, no audit row tells of the last load, and only the journal speaks."""
+    """Without `audited`, no audit row tells of the last load, and only the journal speaks.
+
+    `succeeded_at` is when its last good load began, and `changed_at` when the target last changed.
+    """
 
     pipeline: str
     step: str
@@ -27,6 +28,8 @@ class Status(Model):
     audited: bool = False
     load_id: str | None = None
     started_at: datetime | None = None
+    succeeded_at: datetime | None = None
+    changed_at: datetime | None = None
     rows_read: int | None = None
     rows_written: int | None = None
     target_rows: int | None = None
@@ -55,15 +58,20 @@ class Queue(Model):
     rows: tuple[RejectedRow, ...] = ()
 
 
-def read_status(client: Client, catalogue: Catalogue, pipeline: str, step: Step) -> Status:
+def read_status(
+    client: Client, catalogue: Catalogue, pipeline: str, step: Step, history: History | None = None
+) -> Status:
+    history = history or read_histories(client, catalogue, [(pipeline, step)])[0]
     target, table = _target(client, catalogue, pipeline, step), step.target.table
     state = catalogue.schema(client, step.target.state_schema)
     rows = catalogue.schema(client, table.schema_name).count(table.name) if target.info else None
     emptied = rows == 0 and target.entry.rows > 0
     writer, (maker, made, read_at) = target.writer, target.entry.made_by or ("", "", 0)
-    audited = LOADS in catalogue.state_tables(client, state.name)
-    last = _last_audited(state, pipeline, step) if audited else {}
-    ended = last.pop("ended", 0) / 1000
+    last: dict[str, Any] = {}
+    ended, published = 0.0, datetime.fromtimestamp(read_at, UTC) if made else None
+    for load in history.recent[:1]:
+        last = {"audited": True} | {name: getattr(load, name) for name in _AUDITED}
+        ended = load.ended_at.timestamp()
     # A load that died after its swap wrote no audit row.
     if maker == f"{pipeline}/{step.name}" and read_at > ended and made != last.get("load_id"):
         last = {"status": "loaded", "load_id": made}
@@ -74,11 +82,14 @@ def read_status(client: Client, catalogue: Catalogue, pipeline: str, step: Step)
     if emptied or (had_rows and not target.entry.writers):
         last["status"] = "target_lost"
     last["target_rows"] = rows
+    unaudited = last.get("status") == "loaded" and "audited" not in last
     return Status(
         pipeline=pipeline,
         step=step.name,
         target=str(step.target.table),
         started_at=_started(last["load_id"]) if "load_id" in last else None,
+        succeeded_at=published if unaudited else history.succeeded_at,
+        changed_at=max(filter(None, [history.changed_at, published]), default=None),
         watermark=None if emptied else watermark(writer.position),
         files=(writer.position or {}).get("files"),
         latest_files=(writer.position or {}).get("latest", ()),
@@ -114,18 +125,6 @@ def read_queue(
 def _target(client: Client, catalogue: Catalogue, pipeline: str, step: Step) -> TargetState:
     listing = catalogue.listing(client, step.target)
     return TargetState.of(listing.info, listing.entry, f"{pipeline}/{step.name}", step.target)
-
-
-def _last_audited(state: Schema, pipeline: str, step: Step) -> dict[str, Any]:
-    ours = sql.literals([pipeline, step.name, str(step.target.table)])
-    rows = state.client.query(
-        f"SELECT {', '.join(_AUDITED)}, toUnixTimestamp64Milli(started_at)"
-        f" + toInt64(seconds * 1000) AS ended FROM {state.sql(LOADS)}"
-        f" WHERE (pipeline, process, target) = ({ours})"
-        " ORDER BY ended DESC LIMIT 1"
-    )
-    names = (*_AUDITED, "ended")
-    return {"audited": True, **dict(zip(names, rows[0], strict=True))} if rows else {}
 
 
 def _started(load_id: str) -> datetime:

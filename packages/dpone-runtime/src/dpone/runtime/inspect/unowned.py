@@ -1,0 +1,38 @@
+"""Finds the tables that dpone has loaded and that no process loads any more."""
+
+from collections.abc import Collection
+
+from dpone.contracts.model import Model
+from dpone.contracts.plan import Table
+from dpone.runtime.clickhouse.client import Client
+from dpone.runtime.target import journal
+from dpone.runtime.target.catalogue import Catalogue
+
+
+class UnownedTable(Model):
+    """`loaded_by` are the processes that once did, each as pipeline/process."""
+
+    connection: str
+    table: Table
+    rows: int | None
+    loaded_by: tuple[str, ...]
+
+
+def read_unowned(
+    client: Client, catalogue: Catalogue, state_schema: str, targets: Collection[Table]
+) -> list[UnownedTable]:
+    """Those in that state database's journal which still exist and are not among the `targets`."""
+    if journal.JOURNAL not in catalogue.state_tables(client, state_schema):
+        return []
+    state, found = catalogue.schema(client, state_schema), []
+    for database, name, uuid, rows in client.query(
+        "SELECT database, name, toString(uuid), total_rows FROM system.tables"
+        f" WHERE toString(uuid) IN (SELECT table_uuid FROM {state.sql(journal.JOURNAL)})"
+        " AND NOT startsWith(name, '__dpone_') ORDER BY database, name"
+    ):
+        if (table := Table(schema_name=database, name=name)) not in targets:
+            writers, connection = journal.read_entry(state, uuid).writers, client.endpoint.name
+            found.append(
+                UnownedTable(connection=connection, table=table, rows=rows, loaded_by=(*writers,))
+            )
+    return found
