@@ -146,6 +146,7 @@ def test_harmless_strings_are_shown(sql):
         "secret => 'three ''plain'' words'",
         "password: 'three\nplain words'",
         "password: 'three plain words",
+        "password_of_the_replica=three plain words",
         "pwd := `three plain words`",
         "the passphrase is “three plain words”",
         "CREATE USER u IDENTIFIED WITH sha256_password BY 'three plain words'",

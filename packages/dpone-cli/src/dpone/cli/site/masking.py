@@ -7,9 +7,10 @@ from dpone.contracts.lexer import Dialect, Token, tokenize
 from dpone.manifest.reading.problems import holds_secret
 from dpone.manifest.sql.secrets import CONNECTS
 
-# A secret's name ends like this, so `db_password` is one, and `total_tokens` and `token_type` not.
+# How a secret's name ends: `db_password`, `secret_for_s3`, but not `total_tokens` or `token_type`.
 _NAME = (
-    r"(?:password|passwd|passphrase|pwd|secret|token|credentials?|signature|authorization"
+    r"(?:(?:password|passwd|pwd|secret)_\w{1,30}\b(?<!_at)(?<!_count)(?<!_date)(?<!_type)"
+    r"|password|passwd|passphrase|pwd|secret|token|credentials?|signature|authorization"
     r"|(?:access|account|api|auth|encryption|private|secret)[ _-]?key)"
     r"(?:[_-]?(?:\d+|hash|hex|id|key|value|old|new|prod))?"
 )

@@ -29,6 +29,7 @@ def render(title: str, environment: str | None, found: Overview, missing: Mappin
     for id in sorted(selected):
         pipelines[id[0]].append(lineage.processes[id])
     own = {lineage.processes[id].target for id in selected}
+    own |= lineage.views_of(own)
     shown = [lineage.processes[id] for id in lineage.with_upstream(selected)]
     start = [key for process in shown for key in (process.target, *process.checked)]
     start += lineage.views_of({process.target for process in shown})
@@ -76,9 +77,9 @@ def _health(found: Overview, dataset: Dataset) -> Health | None:
     """A table is as bad as its worst writer. A rollup that no process loads follows its tables."""
     ids = found.lineage.writers([dataset.key]) & found.health.keys()
     health = worst(found.health[id].health for id in ids) if ids else None
-    if dataset.writers:
+    if dataset.writers or health not in ("failed", "warning"):
         return health
-    return "stale" if health in ("failed", "stale") else None
+    return "stale" if health == "failed" else "ok"
 
 
 def _columns(found: Overview, process: Process) -> tuple[str, Mapping[str, str | None]]:
