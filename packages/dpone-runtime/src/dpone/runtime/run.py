@@ -106,6 +106,7 @@ class _Run:
         reporter = Reporter(blank_report(self.plan.pipeline, step), self.emit)
         reporter.update(load_id=f"{started:%Y%m%dT%H%M%S}-{secrets.token_hex(4)}")
         self.worker.write_audit_before(step)
+        attempted = False
         try:
             self.python.before(step)
             # A failure callback is owed each failure, and real attempts if it asks for more.
@@ -114,6 +115,7 @@ class _Run:
             if not self.options.replay:
                 registry.require_hooks(step, self.bindings)
                 require_own_rows(step, sessions)
+            attempted = True
             self.attempts(step, reporter)
             if not reporter.report.passed_over:
                 self.hooks(list(step.post_hooks), f" {step.target.table} is already published.")
@@ -129,8 +131,8 @@ class _Run:
         self.python.after(report)
         # Tables made now would be in the way once the connection had its `cluster`.
         refused = any(problem.code == "DPONE_TOPOLOGY_UNSUPPORTED" for problem in report.failures)
-        # A step that a dead source stopped at once has yet to connect to its target.
-        reached = ref not in sessions.dead and (sessions.has_target(ref) or sessions.dead)
+        # A step that failed before its first attempt has yet to connect to its target.
+        reached = ref not in sessions.dead and (sessions.has_target(ref) or not attempted)
         if step.target.audit and reached and not refused:
             self.worker.audit(step.target, Audited(report, started, self.options.run_id))
         return report
