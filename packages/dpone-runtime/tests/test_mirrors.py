@@ -210,11 +210,20 @@ def test_a_mirror_that_must_read_everything_reads_beyond_its_interval(dw, source
     assert equal(dw, source)
 
 
-def test_an_append_does_not_read_edited_rows_again_after_maintenance(dw, source):
-    dw.load(append(BY_TIME))
+@pytest.mark.parametrize("cursor", ["at", "id"])
+def test_an_append_does_not_read_edited_rows_again_after_maintenance(dw, source, cursor):
+    dw.load(load := append(table(cursor=cursor, lookback_seconds=0)))
     source.execute("UPDATE t SET v = 'b' WHERE id < 10")
     source.execute("VACUUM FULL t")
-    assert dw.load(append(BY_TIME)).target_rows == 20
+    assert dw.load(load).target_rows == 20
+
+
+@pytest.mark.parametrize("last", [5, 25])
+def test_an_append_loses_no_row_whose_number_is_given_out_again(dw, source, last):
+    dw.load(load := append(table(cursor="id", lookback_seconds=0), rename={"id": "n"}))
+    source.execute(f"TRUNCATE t; INSERT INTO t {ROWS.format(1, last)}; UPDATE t SET v = 'b'")
+    assert dw.load(load).target_rows == 20 + last
+    assert dw.load(load).rows_read == 1
 
 
 def test_only_the_types_in_use_are_evidence(dw, source):

@@ -389,6 +389,10 @@ def test_a_replica_is_mirrored_though_it_does_not_log_what_it_applies(dw, monkey
             dw.load(logged(replica))
             assert equal(dw, replica)
         assert "log_slave_updates is off" in caplog.text
+        with replica.user("SELECT, PROCESS ON *.*") as user:
+            at = from_url("shop", user.url)
+            with mysql.open_reader(table(replica, cursor="id"), at) as reader:
+                assert float("inf") in reader.history.writers("id").values()
         server.execute("STOP SLAVE")
         with mysql.open_reader(
             table(replica, cursor="id"), from_url("shop", replica.url)

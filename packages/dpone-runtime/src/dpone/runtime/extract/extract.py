@@ -18,6 +18,7 @@ from dpone.runtime.extract.history import require_history_kept
 from dpone.runtime.extract.logged_keys import forget_masked_keys
 from dpone.runtime.extract.mask_changes import require_same_masks
 from dpone.runtime.extract.means import ReadPlan, open_source, why_not_by_cursor
+from dpone.runtime.extract.rewinds import require_not_rewound
 from dpone.runtime.extract.shape import Shape, choose_or_explain, match
 from dpone.runtime.extract.stage import Staged, stage
 from dpone.runtime.extract.staging_table import (
@@ -192,6 +193,8 @@ def _read(
         adjusted=dict(staged.adjusted),
         read_by=read.by,
     )
+    if target.table:
+        require_not_rewound(attempt, read, staged.table, target.table)
     source_rows, deletes = None, mirror.Deletes()
     if any(gate.type == "row_count_reconciliation" for gate in step.gates):
         # A read that ran to its end is a count too.

@@ -32,6 +32,7 @@ class _Position(Model):
     the time at which it was first seen. The last is the current one. `writers` were at work
     during the read, each since the given time at the earliest, or 0 if nobody knows.
     `burst` has the start of the next window and its number of rows, if they are many and old.
+    `source` is a digest of the source's evidence, for an append by a number.
     """
 
     signature: str
@@ -39,6 +40,7 @@ class _Position(Model):
     read_at: int = 0
     writers: dict[str, int] = {}
     burst: tuple[str, int] | None = None
+    source: str = ""
 
     def reach(self, lookback: int) -> int:
         """How many seconds before the read a row that it lacked may have been stamped."""
@@ -97,8 +99,22 @@ class CursorSource:
             aggregate=self._greatest(cursor, ceiling),
             checkpoint=partial(self._advance, cursor, ceiling, now),
             covers_next=partial(self._covers, cursor, window),
+            doubted_mark=partial(self._doubted_mark, cursor, before if window else None),
             why_everything=unknown and f"{unknown} may have added rows below the watermark",
         )
+
+    def _doubted_mark(self, cursor: Field, before: _Position | None) -> str | None:
+        evidence = before and self._evidence(cursor)
+        return before.marks[-1][1] if before and evidence and evidence != before.source else None
+
+    def _evidence(self, cursor: Field) -> str:
+        """A merge has its own, and a clock does not go back with a restore."""
+        appends = self.scan.step.target.strategy.mode == "incremental_append"
+        if not (appends and self.history) or cursor.type.temporal:
+            return ""
+        if "evidence" not in self._asked:
+            self._asked["evidence"] = self.history.evidence([cursor.name])
+        return sha256(canonical_json(self._asked["evidence"]))[:16]
 
     def _past_burst(self, cursor: Field, before: _Position, window: Window) -> Window | None:
         """The window after the watermark, if it is empty and the one before has the same count."""
@@ -178,7 +194,8 @@ class CursorSource:
                 marks.append((self.clock() if lookback else 0, mark))
             settled = sum(seen <= now.read_at - now.reach(lookback) for seen, _ in marks)
             marks = marks[max(settled - 1, 0) :]
-        after = now.model_copy(update={"marks": tuple(marks), "burst": None})
+        facts = {"marks": tuple(marks), "burst": None, "source": self._evidence(cursor)}
+        after = now.model_copy(update=facts)
         if cursor.source_type.family == "datetime" and int(near or 0) >= BURST_ROWS:
             old = datetime.fromisoformat(mark[:19]) < EPOCH + timedelta(0, now.read_at) - _BURST_AGE
             if old and (

@@ -20,10 +20,11 @@ SELECT MAX(TIME) FROM information_schema.PROCESSLIST
 WHERE COMMAND IN ('Query', 'Execute') AND USER <> 'system user'
 """
 # Galera, Group Replication and Aurora's readers replicate without a channel that is listed.
-_REPLICATING = """
+_SIGNS = """
 SHOW GLOBAL VARIABLES WHERE Variable_name IN
   ('read_only', 'innodb_read_only', 'wsrep_on', 'group_replication_group_name')
 """
+_APPLIERS = "SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'system user'"
 _TRANSACTION = re.compile(rb"^---TRANSACTION .*?, ACTIVE (?:\(PREPARED\) )?(\d+) sec", re.M)
 
 
@@ -102,8 +103,9 @@ def _other_servers(session: Session) -> dict[str, float | None]:
         names = [field.name for field in session.connection.fields]
         at = next(at for at, name in enumerate(names) if name.startswith("Seconds_Behind"))
         delays = {f"the delay of replication {n}": row[at] for n, row in enumerate(channels, 1)}
-    set_ = {name for name, value in session.rows(_REPLICATING) if value not in (None, "", "OFF")}
-    # A user who may not see the channels can tell a replica only by its being read-only.
-    if channels or set_ - ({"read_only"} if channels is not None else set()):
+    turned_on = {name for name, value in session.rows(_SIGNS) if value not in (None, "", "OFF")}
+    # A user who may not see the channels can tell a replica by its threads, or its being read-only.
+    suspected = channels is None and ("read_only" in turned_on or session.rows(_APPLIERS))
+    if channels or suspected or turned_on - {"read_only"}:
         return delays | lookback.on_primary(session.endpoint)
     return {}
