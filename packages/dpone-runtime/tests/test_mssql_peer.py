@@ -221,3 +221,19 @@ def test_without_plans_a_read_needs_other_proof(peer, at, source, answers, code)
         assert error.code == f"DPONE_SOURCE_{code}" and "GRANT SHOWPLAN" in remedy(error)
         peer.script = {}
     assert read(at(), source) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("answer", "trusted", "ages"),
+    [
+        ([(9, 60)], "false", [60]),
+        (Error(297, "The user does not have permission."), "false", [float("inf")]),
+        (Error(297, "The user does not have permission."), "true", []),
+    ],
+)
+def test_transactions_that_the_user_may_not_see_are_of_any_age(peer, at, answer, trusted, ages):
+    peer.script["dm_tran_database_transactions"] = answer
+    source = TABLE.model_copy(update={"cursor": "id"})
+    with database.open_reader(source, at(trust_lookback=trusted)) as reader:
+        assert list(reader.history.writers("id").values()) == ages
+        assert reader.count(None) == len(ROWS)

@@ -135,7 +135,7 @@ def server(mssql, rows, monkeypatch):
     length = "max" if rows is MIXED else 100
     mssql.execute(f"CREATE TABLE $.t (id bigint PRIMARY KEY, body nvarchar({length}))")
     # The relay finds its marker only in a link that is not encrypted.
-    with behind_relay(mssql.at(secure="false").url, monkeypatch) as link:
+    with behind_relay(mssql.at(secure="false", trust_lookback="true").url, monkeypatch) as link:
         yield sql_server(link, mssql.schema, rows, insert)
 
 
