@@ -104,8 +104,9 @@ class CursorSource:
         )
 
     def _doubted_mark(self, cursor: Field, before: _Position | None) -> str | None:
-        evidence = before and self._evidence(cursor)
-        return before.marks[-1][1] if before and evidence and evidence != before.source else None
+        if before and before.source and before.source != self._evidence(cursor):
+            return before.marks[-1][1]
+        return None
 
     def _evidence(self, cursor: Field) -> str:
         """A merge has its own, and a clock does not go back with a restore."""
