@@ -81,6 +81,8 @@ def count_aside(
     def count() -> int:
         obey(over)
         with _in_snapshot(snapshot, endpoint, rows) as connection:
+            # Workers would only take cores from the leader's scan, which is the longer one.
+            connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")
             joined.set()
             return int(connection.execute(f"SELECT count(*) {rows}", binary=True).fetchall()[0][0])
 
