@@ -24,6 +24,7 @@ def database_of(_, table):
         "SELECT 'shop.orders' FROM other.orders -- shop.orders",
         "SELECT shop.orders FROM a.b AS shop JOIN ¹shop.orders o ON shop.id = o.id",
         "SELECT shop.orders FROM a.shop",
+        "SELECT name AS shop FROM a.b WHERE id IN ¹shop.orders",
         "SELECT shop.orders FROM (SELECT 1 AS orders) shop",
         "SELECT orders, extract(year FROM orders) FROM ²orders ARRAY JOIN orders",
         "SELECT table orders FROM a.b ORDER BY x, orders",

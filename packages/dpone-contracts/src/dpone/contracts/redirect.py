@@ -128,7 +128,7 @@ def _in_names(tokens: Sequence[Token], given: Collection[str]) -> Iterator[_Ment
         is_call = words[index + 1] == "(" and before in ("FROM", "JOIN", ",")
         if words[index + 1] == ".":
             name = tokens[index + 2].name if index + 2 < len(tokens) else None
-            is_sure = index in places or before == "TO" or words[index + 3] == "."
+            is_sure = index in places or before in ("TO", "IN") or words[index + 3] == "."
             if name and (is_sure or token.name not in aliases):
                 yield _Mention(_table(token.name, name), token.start, token.end, _name)
         elif index < 6 and _BEFORE_DATABASE.fullmatch(" ".join(words[:index])):
