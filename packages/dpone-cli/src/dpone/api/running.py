@@ -100,7 +100,7 @@ def prepare(ref: str | None, env: str, **selection: Unpack[Selection]) -> tuple[
 
 def in_environment(project: Project, build: Build, env: str) -> tuple[Build, Bindings]:
     """The build with the names that its tables have in an environment, and the bindings of that."""
-    bindings = load_bindings(project, env)
+    bindings = load_bindings(project, env, build)
     if not (prefix := bindings.prefix):
         return build, bindings
     from dpone.runtime.connections.prefix import prefixed

@@ -8,7 +8,7 @@ from dpone.contracts.errors import DponeError, Exit, Problem
 from dpone.contracts.files import serves
 from dpone.contracts.plan import ConnectionRef, Table
 from dpone.contracts.writes import tables_written
-from dpone.gitops.build import CompiledPipeline
+from dpone.gitops.build import Build, CompiledPipeline
 from dpone.manifest.authoring import compile_file
 from dpone.manifest.environment import connection_types, read_environment
 from dpone.manifest.project import Project
@@ -25,14 +25,19 @@ def environments(project: Project) -> dict[str, str]:
     return {file.stem: f"environments/{file.name}" for file in sorted(files, key=lambda f: f.stem)}
 
 
-def load_bindings(project: Project, environment: str = "dev") -> Bindings:
-    """Only dev may have no file; its connections then come from DPONE_CONN_ variables."""
+def load_bindings(
+    project: Project, environment: str = "dev", build: Build | None = None
+) -> Bindings:
+    """Only dev may have no file; its connections then come from DPONE_CONN_ variables.
+
+    A prefix needs the whole project, which is compiled here unless the `build` has it.
+    """
     known = environments(project)
     if environment in known:
         bindings = read_environment(project.root, environment, known[environment])
         if not bindings.prefix:
             return bindings
-        prefix = bindings.prefix.including(_own_tables(project))
+        prefix = bindings.prefix.including(_own_tables(project, build or Build(())))
         _refuse_overlap(prefix, known[environment])
         return bindings.model_copy(update={"prefix": prefix})
     if environment == "dev":
@@ -43,11 +48,12 @@ def load_bindings(project: Project, environment: str = "dev") -> Bindings:
     raise refusal("DPONE_ENVIRONMENT_NOT_FOUND", None, message, fix, Exit.USAGE)
 
 
-def _own_tables(project: Project) -> list[tuple[ConnectionRef, Table]]:
+def _own_tables(project: Project, build: Build) -> list[tuple[ConnectionRef, Table]]:
     """All that the project writes. A pipeline that does not compile is an error here: its readers
     would otherwise be given another environment's table.
     """
-    steps = [step for path in discover(project) for step in compile_file(project, path).steps]
+    pipelines = (build.compilations.get(p) or compile_file(project, p) for p in discover(project))
+    steps = [step for pipeline in pipelines for step in pipeline.steps]
     own = list(tables_written(steps))
     # Two connection names may mean one server, unless a table is copied from one to the other.
     reads = [(read, step.target.table) for step in steps for read in step.source.tables]

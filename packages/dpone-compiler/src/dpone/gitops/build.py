@@ -1,7 +1,7 @@
 """Compiles a project, or a part of it, to plans in dependency order."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dpone.contracts.errors import DponeError, Exit, Problem
@@ -39,8 +39,11 @@ class CompiledPipeline:
 
 @dataclass(frozen=True)
 class Build:
+    """`compilations` has every pipeline that compiled, selected or not, by its path."""
+
     pipelines: tuple[CompiledPipeline, ...]
     warnings: tuple[Problem, ...] = ()
+    compilations: Mapping[str, AuthoringCompilation] = field(default_factory=dict)
 
     @property
     def selected_steps(self) -> list[tuple[CompiledPipeline, Step]]:
@@ -117,7 +120,8 @@ def compile_project(
             message = f"{each.id} does not compile, and may load what is read here."
             fix = f"Run `dpone check {each.path}`."
             problems.add("DPONE_DEPENDENCY_UNCHECKED", Mark(each.path), message, fix, Exit.OK)
-    return Build(tuple(compiled), problems.all())
+    by_path = {each.source_path: each for each in pipelines.values()}
+    return Build(tuple(compiled), problems.all(), by_path)
 
 
 def _planned(

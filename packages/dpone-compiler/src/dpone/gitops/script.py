@@ -66,12 +66,12 @@ def _build(arguments: argparse.Namespace) -> str:
     if arguments.command == "pack":
         _show(build.warnings)
         plans = [pipeline.plan for pipeline in build.pipelines]
-        bindings = load_bindings(project, arguments.env) if arguments.env else None
+        bindings = load_bindings(project, arguments.env, build) if arguments.env else None
         return "\n".join(write_packs(project.root, plans, bindings, check=arguments.check))
     release = build_release(project.root, build)
     _show(release.warnings)
     if arguments.command == "deploy":
-        bindings = load_bindings(project, arguments.env)
+        bindings = load_bindings(project, arguments.env, build)
         _show(check_environment(project, build, bindings))
         goes_on = _review(deploy_changes(release, bindings, arguments.dags_dir), arguments)
         return deploy(release, bindings, arguments.dags_dir) if goes_on else ""

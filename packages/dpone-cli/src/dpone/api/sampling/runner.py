@@ -55,7 +55,7 @@ def sample(
     project, build = compiled(ref, **selection)
     root, pipeline = project.root, _only(build.pipelines)
     grant, authority = verify(root, overlay, pipeline.id)
-    plan, bindings = pipeline.plan, load_bindings(project, env)
+    plan, bindings = pipeline.plan, load_bindings(project, env, build)
 
     def revalidate() -> None:
         permit(grant, rows, pipeline.selected_steps, bindings, root)

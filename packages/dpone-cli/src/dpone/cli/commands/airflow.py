@@ -71,7 +71,7 @@ def preview(ref: str | None, **selection: Any) -> Outcome:
 def deploy(dags_dir: Path, env: str, dry_run: bool, yes: bool) -> Outcome:
     """Show what changes, and put the project's release with an environment in a DAG folder."""
     project, build = compiled(None, spelling=True)
-    bindings = load_bindings(project, env)
+    bindings = load_bindings(project, env, build)
     unlisted = deployments.check_environment(project, build, bindings)
     release = build_release(project.root, build)
     changes = deployments.deploy_changes(release, bindings, dags_dir)

@@ -29,7 +29,7 @@ def pack(ref: str | None, check: bool, env: str | None, **selection: Any) -> Out
     """Write .dpone/gitops/airflow/<id>/airflow-pack.json."""
     project, build = compiled(ref, **selection)
     plans = [pipeline.plan for pipeline in build.pipelines]
-    bindings = load_bindings(project, env) if env else None
+    bindings = load_bindings(project, env, build) if env else None
     files = write_packs(project.root, plans, bindings, check=check)
     return Outcome(
         text=[f"{'Up to date' if check else 'Wrote'}: {name}" for name in files],
