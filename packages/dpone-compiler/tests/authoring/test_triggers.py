@@ -29,6 +29,10 @@ def model(work, name, *tables, **changes):
         ("0 3 * * sun", "@yearly", "after first"),
         ("0 3 * * 0", "0 3 * * 1#2", "after first"),
         ("0 3 * * 1-5", "@hourly", "after first, second"),
+        ("0 3 */1 * *", "@weekly", "after first"),
+        ("0 3 */2 */1 *", "@daily", "after first, second"),
+        ("0 3 1-10 * *", "0 3 ? * 7", "after second"),
+        ("0 3 L * *", "0 3 * * L5", "after first, second"),
         (None, None, "after first or second"),
     ],
 )
@@ -138,3 +142,9 @@ def test_verify_is_a_dag_of_independent_tasks_that_start_nothing(work):
 def test_mistakes_under_verify(work, verify, said):
     work.flow("shop", verify=verify)
     assert said in work.problem().message
+
+
+def test_verify_leaves_out_files_that_the_interval_names(work):
+    daily = work.process("daily") | {"source": {"type": "file", "path": "{interval_start:%j}.csv"}}
+    work.flow("shop", work.process("sales"), daily, verify=NIGHTLY)
+    assert [task.id for task in dags(work)["shop.verify"].tasks] == ["sales"]

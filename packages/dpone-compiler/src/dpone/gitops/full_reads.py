@@ -6,7 +6,7 @@ from dpone.contracts import checkpoints
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.connectors import connector
 from dpone.contracts.plan import ConnectionRef, Step
-from dpone.gitops.verification import reads_an_interval
+from dpone.manifest.steps.interval import reads_an_interval
 
 # The modes that can go on from a checkpoint, and those of them that replace a row by its key.
 BY_KEY = ("incremental_merge", "scd2")
@@ -43,7 +43,7 @@ class Load:
 def why_read_in_full(before: Load | None, after: Load) -> str | None:
     """None if it will read no more than it did. `before` loaded the same target."""
     step = after.step
-    if step.target.strategy.mode == "view" or reads_an_interval(step):
+    if step.target.strategy.mode == "view" or reads_an_interval(step.source):
         return None
     if before is None:
         return "it is new" + ", unless an earlier run left a checkpoint" * _goes_on(step)
@@ -69,7 +69,7 @@ def why_read_in_full(before: Load | None, after: Load) -> str | None:
 def _goes_on(step: Step) -> bool:
     """Whether a run reads only what has changed since the last one."""
     source, strategy = step.source, step.target.strategy
-    if strategy.mode not in INCREMENTAL or reads_an_interval(step):
+    if strategy.mode not in INCREMENTAL or reads_an_interval(step.source):
         return False
     if source.paths:
         return not (

@@ -6,7 +6,10 @@ It therefore waits for those that load most often, and reads the others as they 
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 from enum import IntEnum
+from functools import cache
+from itertools import pairwise
 
 from dpone.gitops.dependencies import Dependencies
 
@@ -71,8 +74,19 @@ def _pace(cron: str) -> Pace:
     if cron.startswith("@"):
         return _PRESETS.get(cron, Pace.RARER)
     _, _, day, month, weekday = cron.split()
-    if month != "*":
+    if month not in ("*", "*/1", "1-12"):
         return Pace.RARER
-    if day not in ("*", "?") or "#" in weekday or weekday[0] in "lL":
-        return Pace.MONTHLY
-    return Pace.WEEKLY if weekday.isalnum() else Pace.DAILY
+    gap = 1 if day == weekday == "*" else _longest_gap(day, weekday)
+    return Pace.DAILY if gap < 7 else Pace.WEEKLY if gap == 7 else Pace.MONTHLY
+
+
+@cache
+def _longest_gap(day: str, weekday: str) -> int:
+    """The most days between two runs, over a month and the turn of the next."""
+    from croniter import croniter  # type: ignore[import-untyped]
+
+    days = croniter(f"0 0 {day} * {weekday}", datetime(2025, 1, 1))
+    runs: list[datetime] = [days.get_next(datetime)]
+    while (runs[-1] - runs[0]).days <= 31:
+        runs.append(days.get_next(datetime))
+    return max((later - earlier).days for earlier, later in pairwise(runs))

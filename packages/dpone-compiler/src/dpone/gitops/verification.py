@@ -1,14 +1,13 @@
 """The DAG that a pipeline's `verify` asks for: a task for each process that can be compared."""
 
-from dpone.contracts.connectors import connector
 from dpone.contracts.dag_spec import DagSpec, Verification, verify_dag_id
 from dpone.contracts.errors import Exit
-from dpone.contracts.lexer import tokenize
-from dpone.contracts.plan import ConnectionRef, Plan, Schedule, Step
+from dpone.contracts.plan import Plan, Schedule, Step
 from dpone.gitops.dag_spec import build_dag_spec
 from dpone.manifest.authoring import AuthoringCompilation
 from dpone.manifest.grammar.schedule import Verify
 from dpone.manifest.reading.problems import Problems, choose
+from dpone.manifest.steps.interval import reads_an_interval
 
 
 def check_verification(pipeline: AuthoringCompilation, problems: Problems) -> None:
@@ -57,21 +56,7 @@ def build_verify_spec(plan: Plan, verify: Verify) -> DagSpec:
     )
 
 
-def reads_an_interval(step: Step) -> bool:
-    """Whether its SQL or its path picks the rows of the run's interval."""
-    found = [bool(getattr(each, "interval_paths", ())) for each in step.source.stored]
-
-    def look(ref: ConnectionRef, sql: str) -> str:
-        if "interval_" in sql and connector(ref.type).syntax.moment:
-            texts = " ".join(token.text for token in tokenize(sql, ref.type) if token.word)
-            found.append("{ interval_" in texts)
-        return sql
-
-    step.source.rewritten(look)
-    return any(found)
-
-
 def _obstacle(step: Step) -> str | None:
     if any(not function.query for function in step.source.implemented(()).all_functions):
         return "runs Python"
-    return "reads one interval at a time" if reads_an_interval(step) else None
+    return "reads one interval at a time" if reads_an_interval(step.source) else None

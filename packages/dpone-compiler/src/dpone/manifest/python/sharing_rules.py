@@ -1,6 +1,5 @@
 """What the table of a step that several sinks share must be like, or why there can be none."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,8 +7,8 @@ from dpone.contracts.plan import Source
 from dpone.manifest.python.graph import Computed, Load, Stored, first_stored, upstream
 from dpone.manifest.python.masked import masked_columns, masked_upstream
 from dpone.manifest.reading.marked import Map
+from dpone.manifest.steps.interval import reads_an_interval
 
-_INTERVAL = re.compile(r"\{(\s|\\n)*interval_(start|end)\s*:")
 _CHAIN = "Wire one sink to the step, and the others to that sink."
 _LOAD_FIRST = "Load the source with a Sink, and wire the step to that sink."
 
@@ -92,7 +91,7 @@ def depends_on(sinks: Sequence[Load], every: Sequence[Load]) -> list[str]:
 
 def check_source(source: Source, sinks: Sequence[Load]) -> None:
     """For what only the rendered SQL of the step and its inputs shows."""
-    if _INTERVAL.search(source.model_dump_json()):
+    if reads_an_interval(source):
         why = "it selects the run's interval, and runs for other intervals would use its table too"
         raise Obstacle(
             why, f"{_CHAIN} Or load each interval with a Sink, and wire the step to that."
@@ -119,7 +118,7 @@ def is_repeatable(
 
 
 def pre_hooks(sink: Load) -> list[Map]:
-    """None if the list is malformed, so that it stays where it is reported."""
+    """Empty if the list is malformed, so that it stays where it is reported."""
     hooks = sink.keys.child("options").child("hooks").get("pre_hook")
     return hooks if isinstance(hooks, list) and all(isinstance(h, Map) for h in hooks) else []
 

@@ -1,11 +1,8 @@
 """`mode: view`, refused where there is no query to store, and the keys that only a table has."""
 
-from itertools import pairwise
-
-from dpone.contracts.lexer import tokenize
 from dpone.contracts.plan import Source, Target
 from dpone.manifest.grammar.process import Process
-from dpone.manifest.sql.statements import PARAMETERS
+from dpone.manifest.steps.interval import reads_an_interval
 from dpone.manifest.steps.scope import Scope
 
 _MODE = ("sink", "strategy", "mode")
@@ -39,7 +36,6 @@ def _unfit(source: Source, target: Target) -> str | None:
         return "A view reads its own server, so the source and the sink need one connection."
     if target.table in query.reads:
         return "A view cannot read itself."
-    tokens = tokenize(query.sql, query.connection.type)
-    if any(a.word == "{" and b.text in PARAMETERS for a, b in pairwise(tokens)):
+    if reads_an_interval(query):
         return "A view is read long after its run, so it cannot use the run's interval."
     return None
