@@ -3,6 +3,7 @@
 import pytest
 
 from dpone import api
+from testbed.fixtures_loads import large  # noqa: F401
 from testbed.fixtures_python import *  # noqa: F403
 
 DRAW = """
@@ -29,6 +30,7 @@ FILE = 'type="file", path="t.csv"'
 TABLE = 'type="clickhouse", connection_ref="warehouse", table="dw.a"'
 CURSOR = f'{TABLE}, options=dict(incremental_column="v", lookback="0s")'
 MERGE = 'strategy=dict(mode="incremental_merge", unique_key="id")'
+APPEND = 'strategy=dict(mode="incremental_append")'
 MASK = "options=dict(mask=dict(v='hash'))"
 HOOK = "options=dict(hooks=dict(pre_hook=[dict(id='h', sql='INSERT INTO dw.a VALUES (2, 2)')]))"
 NOT_SHARED = "DPONE_STEP_NOT_SHARED"
@@ -60,6 +62,34 @@ def test_behind_a_cursor(site):
     assert api.check().pipelines[0].plan.steps[0].source.cursor == "v"
     assert site.dw.rows() == site.dw.rows("id, v, luck", "u")
     assert site.dw.rows("id, isNull(__dpone__valid_to)", "u") == ["1|0", "2|1"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize("sinks", ["t", "tu"])
+def test_a_mirror_behind_a_step_can_trust_its_cursor(site, sinks):
+    source = CURSOR.replace("lookback", 'changes="cursor", lookback')
+    mirror = MERGE.replace('"id"', '"id", delete_missing=True')
+    pipeline(site, source, *(sink(name, strategy=mirror) for name in sinks))
+    site.dw.execute("INSERT INTO dw.a VALUES (2, 2), (3, 3)")
+    site.load()
+    site.dw.execute("DELETE FROM dw.a WHERE id = 1", "INSERT INTO dw.a VALUES (4, 4)")
+    assert site.load().steps[0].read_by == "cursor"
+    assert all(site.dw.rows("id", name) == ["2", "3", "4"] for name in sinks)
+
+
+@pytest.mark.parametrize(
+    ("options", "strategy", "said"),
+    [
+        ('changes="log"', MERGE, "cannot read a log"),
+        ('changes="cursor"', MERGE, "without incremental_column"),
+        ('changes="cursor", incremental_column="v"', APPEND, "does not apply changes"),
+    ],
+)
+def test_changes_that_a_step_has_no_use_for(site, options, strategy, said):
+    pipeline(site, f"{TABLE}, options=dict({options})", sink("t", strategy=strategy))
+    [error] = api.check().errors
+    assert said in error.message
 
 
 @pytest.mark.slow

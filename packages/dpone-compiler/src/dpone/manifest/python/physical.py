@@ -77,6 +77,7 @@ class Lowering:
                 elif not rows.of.functions:
                     self._refuse_staging(rows, staged[0], hidden[staged[0]])
                     return None
+        first = ports[0].source
         return PythonSource(
             name=rows.name,
             inputs=tuple(ports),
@@ -88,8 +89,9 @@ class Lowering:
             functions=tuple(sorted(functions, key=lambda function: function.engine)),
             query=query,
             code_sha256=self.module.files.digest,
-            cursor=ports[0].source.cursor,
-            lookback_seconds=ports[0].source.lookback_seconds,
+            cursor=first.cursor,
+            lookback_seconds=first.lookback_seconds,
+            changes=first.changes,
         )
 
     def _functions(self, rows: Computed) -> list[Function]:
@@ -176,9 +178,16 @@ def _stored(rows: Stored, scope: Scope) -> Source | None:
     if written is None or rows.model is None:
         return None
     own = replace(scope, data=scope.data.put("source", keys, keys.mark))
-    unused = ["columns", "exclude_columns", "hooks", "changes"]
+    unused = ["columns", "exclude_columns", "hooks"]
     unused += ["incremental_column"] if written.type == "file" else []
     own.unused(OPTIONS, written.options, unused, "in a source that a step reads")
+    if written.options.changes == "log":
+        fix = "Load the source with a Sink, and wire the step to that sink."
+        own.refuse((*OPTIONS, "changes"), "A step cannot read a log.", fix)
+        return None
+    if written.options.changes and not written.options.incremental_column:
+        own.unused(OPTIONS, written.options, ["changes"], "without incremental_column")
+        return None
     source = source_of(own, written).source
     return source and source.model_copy(update={"columns": rows.model.names, "hashed": rows.hashed})
 

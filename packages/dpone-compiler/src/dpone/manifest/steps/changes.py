@@ -1,9 +1,8 @@
 """`source.options.changes`, refused wherever it would do nothing."""
 
-import re
-
 from dpone.contracts.connectors import CONNECTORS, connector
 from dpone.contracts.plan import Source, Target
+from dpone.manifest.steps.interval import reads_an_interval
 from dpone.manifest.steps.scope import Scope
 
 _KEYS = ("source", "options", "changes")
@@ -16,9 +15,8 @@ def check_changes(scope: Scope, source: Source, target: Target) -> None:
 
 def _useless(source: Source, target: Target) -> tuple[str, str] | None:
     """The cause and the remedy."""
-    if not source.connection:
+    if source.paths:
         return "Only a database's rows can be loaded by their changes.", "Remove `changes`."
-    facts = connector(source.connection.type)
     if target.strategy.mode not in ("incremental_merge", "scd2"):
         fix = "Use `mode: incremental_merge` with a `unique_key`, or remove `changes`."
         return f"{target.strategy.mode} does not apply changes to rows.", fix
@@ -26,13 +24,13 @@ def _useless(source: Source, target: Target) -> tuple[str, str] | None:
         if not source.cursor:
             return "No cursor is named.", "Add `incremental_column`, or remove `changes`."
         return None
-    if not facts.change_log:
+    if not (facts := connector(source.connections[0].type)).change_log:
         having = ", ".join(name for name, row in CONNECTORS.items() if row.change_log)
         return f"dpone reads no log of {facts.type}, only of {having}.", "Remove `changes`."
     if not source.table:
         fix = "Mirror its tables, and run the query in ClickHouse. Or remove `changes`."
         return "A log has the changes of tables, and none of a query.", fix
-    if re.search(r"\{\s*interval_", source.predicate or ""):
+    if reads_an_interval(source):
         return "The predicate selects one interval, which is read whole.", "Remove `changes`."
     if masked := sorted(target.mask.keys() & target.strategy.unique_key):
         why = f"The log's keys are kept in ClickHouse, where {masked[0]} would be in clear."

@@ -90,9 +90,7 @@ def why_not_by_cursor(step: Step) -> str:
     """For a merge that has a cursor, and whose read left no checkpoint."""
     source = step.source
     why = f"an update may leave {source.cursor} as it was"
-    if not source.connection:
-        return why
-    has_log = source.table and connector(source.connection.type).change_log
+    has_log = source.table and connector(source.connections[0].type).change_log
     log = ", or put `changes: log` in its place" if has_log else ""
     return f"{why}. To trust it, add `changes: cursor`{log}"
 

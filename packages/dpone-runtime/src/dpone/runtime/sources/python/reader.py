@@ -104,12 +104,22 @@ class _StepReader:
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         return [arrow_column(column)[1] for column in self.source.model]
 
+    @property
+    def lacks_snapshot(self) -> bool:
+        return bool(
+            self.source.changes and getattr(self._with_cursor()[0], "lacks_snapshot", False)
+        )
+
     def ceiling(self, cursor: Column) -> str | None:
+        reader, columns = self._with_cursor()
+        return reader.ceiling(columns[cursor.name])
+
+    def _with_cursor(self) -> tuple[Reader, dict[str, Column]]:
+        """The input that the cursor comes from."""
         port = self.source.inputs[0]
         while isinstance(port.source, PythonSource):
             port = port.source.inputs[0]
-        reader, columns = self._open_input(port)
-        return reader.ceiling(columns[cursor.name])
+        return self._open_input(port)
 
     def estimate(self) -> int | None:
         return None
