@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import threading
 import zipfile
 from datetime import timedelta
 from itertools import count
@@ -177,13 +178,34 @@ def test_a_bucket_that_fails_part_way_changes_nothing(dw, s3, monkeypatch, fault
 
 @embedded
 @pytest.mark.parametrize("path", ["t/**/*.parquet", "t/day=1/*.parquet"])
-def test_a_delta_table_is_refused(dw, s3, path):
+def test_a_delta_table_is_refused(dw, s3, monkeypatch, path):
     s3.put("prod/t/day=1/a.parquet", parquet(id=[1]))
     for folder_and_marker in ("prod/t/spark.parquet/", "prod/t/spark.parquet/_SUCCESS"):
         s3.put(folder_and_marker, "")
     dw.load(step(lake(path)))
     s3.put("prod/t/_delta_log/00000000000000000000.json", "{}")
     assert "deltaLake()" in dw.refuse(step(lake(path)), "DPONE_FILE_IN_TABLE").fixes[0].description
+    monkeypatch.setenv("DPONE_CONN_LAKE", s3.url("prod/t/day=1"))
+    dw.refuse(step(lake("**/*.parquet")), "DPONE_FILE_IN_TABLE")
+
+
+@embedded
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_objects_are_fetched_several_at_a_time(dw, s3, format):
+    """No object is sent until three are asked for, so one at a time would break the barrier."""
+    for number in range(12):
+        content = f"id\n{number}\n" if format == "csv" else parquet(id=[number])
+        s3.put(f"prod/in/{number:02}.{format}", content)
+    together, asked = threading.Barrier(3, timeout=10), count()
+
+    def wait_for_others(request, _):
+        is_whole_object = request.method == "GET" and not (request.args or request.range)
+        if is_whole_object and next(asked) < together.parties:
+            together.wait()
+
+    s3.fault = wait_for_others
+    assert dw.load(step(lake(f"in/*.{format}"))).rows_read == 12
+    assert next(asked) >= 12 and not together.broken
 
 
 @embedded

@@ -105,6 +105,17 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
 
 
 @embedded
+def test_an_equal_delivery_in_the_next_days_folder_has_not_moved(dw):
+    for day in (1, 2):
+        shutil.rmtree(dw.folder / "in", ignore_errors=True)
+        (path := dw.folder / f"in/2025-01-0{day}/part-0.csv").parent.mkdir(parents=True)
+        path.write_text("id\n1\n")
+        os.utime(path, (day, day))
+        dw.load(APPEND)
+    assert dw.rows() == ["1|in/2025-01-01/part-0.csv", "1|in/2025-01-02/part-0.csv"]
+
+
+@embedded
 @pytest.mark.parametrize("loss", ["dpone_files", "dpone_journal"])
 def test_without_its_ledger_a_run_reads_all_and_doubles_nothing(dw, loss):
     put(dw, a="id / 1", b="id / 1", c="id / 3")

@@ -375,11 +375,14 @@ def test_a_pattern_takes_folders_as_columns_and_leaves_out_what_is_not_data(load
         (".hoodie/x", "Hudi"),
     ],
 )
-def test_the_files_of_a_table_are_refused(load, marker, kind):
+def test_the_files_of_a_table_are_refused(load, tmp_path, marker, kind):
     content = {"t/data/d=1/p.parquet": parquet(id=[1]), "t/metadata/notes.txt": ""}
     assert load(content, "t/data/*/*.parquet")["id"] == [1]
     with pytest.raises(DponeError, match=f"the {kind}.* table in t/"):
         load({f"t/{marker}": "{}"}, "t/data/*/*.parquet")
+    inside = open_files(FileSource(path="*.parquet"), tmp_path / "t/data/d=1")
+    with pytest.raises(DponeError, match=f"the {kind}.* table in ../../"), inside as reader:
+        reader.describe({})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Compares the files that are there with the ledger of those that were loaded."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,9 +53,10 @@ def find_arrivals(
 def _moved_from(file: File, alike: Sequence[str], before: Mapping[str, Loaded]) -> str | None:
     """Equal bytes may be two days' deliveries, so the name or the time must be the same too."""
     for name in sorted(alike):
-        related = basename(name) == basename(file.key) or before[name].modified == str(
-            file.modified
-        )
+        # Folders that differ only in their digits, such as two dates, hold different deliveries.
+        in_series = re.sub(r"\d+", "9", name) == re.sub(r"\d+", "9", file.key)
+        same_name = basename(name) == basename(file.key) and not in_series
+        related = same_name or before[name].modified == str(file.modified)
         # The listing of one interval does not show that another's file has gone.
         if related and folder_values(name) == folder_values(file.key) and not file.store.file(name):
             return name

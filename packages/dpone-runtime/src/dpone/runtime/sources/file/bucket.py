@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import PurePosixPath
 from typing import IO, TYPE_CHECKING, Any, cast
 
 import obstore
@@ -40,11 +41,12 @@ class Bucket:
         self._endpoint, self._client = endpoint, log_in(endpoint)
         self._prefix = f"{endpoint.database or ''}/".lstrip("/").replace("//", "/")
         self.place = f"{BUCKETS[endpoint.type].scheme}://{endpoint.host}/{self._prefix}"
+        self.root = PurePosixPath("/", self._prefix)
         self._pool, self._lock = ThreadPoolExecutor(REQUESTS), threading.Lock()
         self._pieces: dict[Piece, tuple[Future[pa.Buffer], int]] = {}
         self._held = 0
-        self._listed: list[str] = []
-        self._table_files = defaultdict[str, list[str]](list)
+        self._listed: list[PurePosixPath] = []  # Folders in which every name is known.
+        self._table_files = defaultdict[PurePosixPath, list[str]](list)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -66,10 +68,10 @@ class Bucket:
                 found = obstore.list_with_delimiter(self._client, start)
                 files = [self._file(meta) for meta in found["objects"]]
         if pattern.is_deep:
-            self._listed.append(f"{pattern.folder}/".lstrip("/"))
+            self._listed.append(self.root / pattern.folder)
             for folder, _, name in (file.key.rpartition("/") for file in files):
                 if folder.rpartition("/")[2] in TABLE_FOLDERS:
-                    self._table_files[folder].append(name)
+                    self._table_files[self.root / folder].append(name)
         # Consoles and Azure's hierarchical accounts list each folder as an empty object.
         folders = {file.key.rpartition("/")[0] for file in files}
         return [
@@ -79,12 +81,12 @@ class Bucket:
             if pattern.matches(file.key)
         ]
 
-    def some_names(self, folder: str) -> list[str]:
-        if folder.startswith(tuple(self._listed)):
+    def some_names(self, folder: PurePosixPath) -> list[str]:
+        if any(map(folder.is_relative_to, self._listed)):
             return self._table_files.get(folder, [])
         try:
             with self._asking(f"list {folder}"):
-                pages = obstore.list(self._client, self._prefix + folder, chunk_size=20)
+                pages = obstore.list(self._client, str(folder).lstrip("/"), chunk_size=20)
                 return [meta["path"] for meta in next(pages, ())]
         except DponeError as error:
             if error.code != "DPONE_BUCKET_DENIED":

@@ -31,6 +31,7 @@ class Store(Protocol):
     """A folder or a bucket. Names start there, and have forward slashes."""
 
     place: str
+    root: PurePosixPath  # Where its names start, from the top of the disk or the bucket.
 
     def file(self, name: str) -> "File | None":
         """The file of exactly this name."""
@@ -38,8 +39,8 @@ class Store(Protocol):
     def find(self, pattern: Pattern) -> list["File"]:
         """All the files that match. It raises rather than give some of them."""
 
-    def some_names(self, folder: str) -> list[str]:
-        """A few of the names in a folder; none if it does not exist."""
+    def some_names(self, folder: PurePosixPath) -> list[str]:
+        """A few names in a folder that is written like `root`; none if it cannot be listed."""
 
     def open(self, file: "File", *, in_order: bool) -> AbstractContextManager[IO[bytes]]:
         """A stream that can seek, though it may be slow to if it was to be read `in_order`."""

@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ _TICK_NANOSECONDS = 2 * 10**9
 class Folder:
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
-        self.place = str(self._root)
+        self.place, self.root = str(self._root), PurePosixPath(self._root.as_posix())
         if not self._root.is_dir():
             raise _unavailable(f"The file_root {root} is not a folder.")
 
@@ -37,9 +37,9 @@ class Folder:
         except OSError as error:
             raise _unavailable(f"Cannot list {error.filename}: {error.strerror}.") from None
 
-    def some_names(self, folder: str) -> list[str]:
+    def some_names(self, folder: PurePosixPath) -> list[str]:
         with suppress(OSError):
-            return [path.name for path in (self._root / folder).iterdir()]
+            return [path.name for path in Path(folder).iterdir()]
         return []
 
     def open(self, file: File, *, in_order: bool) -> AbstractContextManager[IO[bytes]]:

@@ -1,5 +1,6 @@
 """Finds the files that a source names, and the members of those that are archives."""
 
+import posixpath
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -70,18 +71,25 @@ def _matching(pattern: Pattern, store: Store, warn: Warn) -> list[File]:
 
 
 def refuse_table_files(source: FileSource, files: Sequence[File]) -> None:
-    """Such a table's folder also holds the files of rows that it has updated or deleted."""
-    folders = {PurePosixPath(file.key).parent for file in files if has_wildcards(source.path)}
+    """Such a table's folder also holds the files of rows that it has updated or deleted.
+
+    It may be above the root, if that is one of the table's own folders.
+    """
+    if not (files and has_wildcards(source.path)):
+        return
+    store = files[0].store
+    folders = {store.root / name for name in {posixpath.dirname(file.key) for file in files}}
     for folder in sorted({each for own in folders for each in (own, *own.parents)}):
         for kind, (marker, endings) in _TABLES.items():
             if kind == "Iceberg" and folder.name != "data":
                 continue
             table = folder.parent if kind == "Iceberg" else folder
-            if any(n.endswith(endings) for n in files[0].store.some_names(str(table / marker))):
+            if any(n.endswith(endings) for n in store.some_names(table / marker)):
+                shown = posixpath.relpath(table, store.root)
                 function = "deltaLake" if kind == "Delta Lake" else kind.lower()
                 raise failure(
                     "DPONE_FILE_IN_TABLE",
-                    f"{source.path} matches files of the {kind} table in {table}/, whose folder"
+                    f"{source.path} matches files of the {kind} table in {shown}/, whose folder"
                     " keeps rows that the table has removed.",
                     f"Read the table in a SQL transform, with ClickHouse's {function}() function,"
                     " or export its current rows to another folder.",
