@@ -63,6 +63,8 @@ class Read:
     by: ReadBy | None = None
     stamp: str = ""  # Reads with different stamps are not the same read, whatever their rows.
     why_everything: str | None = None  # If a checkpoint was given, and could not be trusted.
+    # If everything was read only to find late rows: where a read from the watermark would start.
+    usual_start: str | None = None
     # The watermark that it went by, if the source may since have given out such numbers again.
     doubted_mark: Callable[[], str | None] = lambda: None
 

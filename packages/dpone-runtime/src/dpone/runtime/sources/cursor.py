@@ -43,8 +43,15 @@ class _Position(Model):
     source: str = ""
 
     def reach(self, lookback: int) -> int:
-        """How many seconds before the read a row that it lacked may have been stamped."""
-        return lookback + self.read_at - min([self.read_at, *self.writers.values()])
+        """How many seconds before the read a row that it lacked may have been stamped.
+
+        An `unknown_writer` may have stamped one at any time, so it is not counted here.
+        """
+        return lookback + self.read_at - min([self.read_at, *filter(None, self.writers.values())])
+
+    @property
+    def unknown_writer(self) -> str | None:
+        return next((name for name, began in self.writers.items() if not began), None)
 
 
 def watermark(checkpoint: Checkpoint | None) -> str | None:
@@ -71,12 +78,13 @@ class CursorSource:
         step = self.scan.step
         if not (cursor := cursor_field(step, fields)):
             return self.scan.within(fields, None)
-        before, window = _Position(signature=signature(step, fields, self.origin), marks=()), None
+        before, usual = _Position(signature=signature(step, fields, self.origin), marks=()), None
         if since and since.get("signature") == before.signature:
             before = _Position.model_validate(since)
-            window = _next_window(cursor, before, step.source.lookback_seconds)
-        (ceiling, ages), wider = self._before_snapshot(cursor), window
-        unknown = next((name for name, began in before.writers.items() if not began), None)
+            usual = _usual_window(cursor, before, step.source.lookback_seconds)
+        unknown = before.unknown_writer
+        window = wider = None if unknown else usual
+        ceiling, ages = self._before_snapshot(cursor)
         now, backfill = self._now(ages, before), False
         if window and interval and cursor.type.temporal:
             start = covering(cursor, interval).since
@@ -99,7 +107,8 @@ class CursorSource:
             aggregate=self._greatest(cursor, ceiling),
             checkpoint=partial(self._advance, cursor, ceiling, now),
             covers_next=partial(self._covers, cursor, window),
-            doubted_mark=partial(self._doubted_mark, cursor, before if window else None),
+            usual_start=usual.since if usual and unknown else None,
+            doubted_mark=partial(self._doubted_mark, cursor, before if usual else None),
             why_everything=unknown and f"{unknown} may have added rows below the watermark",
         )
 
@@ -198,7 +207,9 @@ class CursorSource:
         facts = {"marks": tuple(marks), "burst": None, "source": self._evidence(cursor)}
         after = now.model_copy(update=facts)
         if cursor.source_type.family == "datetime" and int(near or 0) >= BURST_ROWS:
-            old = datetime.fromisoformat(mark[:19]) < EPOCH + timedelta(0, now.read_at) - _BURST_AGE
+            # A transaction that is as old could still edit one of them, and leave the count alone.
+            earliest = EPOCH + timedelta(seconds=now.read_at - now.reach(0))
+            old = datetime.fromisoformat(mark[:19]) < earliest - _BURST_AGE
             if old and (
                 window := _next_window(cursor, after, self.scan.step.source.lookback_seconds)
             ):
@@ -214,8 +225,11 @@ def signature(step: Step, fields: Sequence[Field], origin: str) -> str:
 
 def _next_window(cursor: Field, position: _Position, lookback: int) -> Window | None:
     """Where a read starts so as to catch rows that committed late. None means everything."""
-    if not all(position.writers.values()):
-        return None
+    return None if position.unknown_writer else _usual_window(cursor, position, lookback)
+
+
+def _usual_window(cursor: Field, position: _Position, lookback: int) -> Window | None:
+    """The same, but as if there were no writer of unknown age."""
     reach = position.reach(lookback)
     if not cursor.type.temporal:
         settled = [value for seen, value in position.marks if seen <= position.read_at - reach]

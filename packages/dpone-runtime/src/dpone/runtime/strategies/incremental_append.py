@@ -11,6 +11,7 @@ from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.sources.changes import Parts
+from dpone.runtime.strategies.edited_rows import without_edited_rows
 from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, Rows, Strategy, all_rows
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
@@ -24,11 +25,16 @@ def append(extracted: Extracted, target: ExistingTable, writer: Writer) -> Chang
     gained = [n for n in shape.names if n in shape.added or (filled and n not in filled)]
     if parts and parts.column not in shape.added:
         return _replace_parts(attempt, staged, target, parts, gained)
-    return _add_missing(attempt, staged, target, gained)
+    return _add_missing(attempt, staged, target, gained, usual_start=extracted.read.usual_start)
 
 
 def _add_missing(
-    attempt: Attempt, staged: str, target: ExistingTable, gained: list[str], among: str = "1"
+    attempt: Attempt,
+    staged: str,
+    target: ExistingTable,
+    gained: list[str],
+    among: str = "1",
+    usual_start: str | None = None,
 ) -> Change:
     """Adds each row as many times as the target is short of it, so a retry adds nothing.
 
@@ -72,7 +78,10 @@ def _add_missing(
             f" LEFT JOIN ({twins}) AS s USING (__dpone__row, __dpone__copy) {NO_JOIN_NULLS}"
         )
 
-    new = all_rows(attempt, scratch.select_into("new", [missing(*pair) for pair in pairs]))
+    table = scratch.select_into("new", [missing(*pair) for pair in pairs])
+    if usual_start:
+        table = without_edited_rows(attempt, table, staged, base.name, usual_start)
+    new = all_rows(attempt, table)
     if not gained:
         return Change([new], written=new.count)
     old = Rows(columns, [refilled(*pair) for pair in pairs], held)
