@@ -18,8 +18,9 @@ INSERT INTO t VALUES ('anna'); INSERT INTO u VALUES (1)
 """
 
 
+@pytest.mark.parametrize("dropped", [False, True])
 @pytest.mark.parametrize("kind", ["shop", pytest.param("mysql", marks=pytest.mark.mysql)])
-def test_a_key_that_is_masked_later_is_copied_no_more(dw, request, monkeypatch, kind):
+def test_a_key_that_is_masked_later_is_copied_no_more(dw, request, monkeypatch, kind, dropped):
     source = request.getfixturevalue("my" if kind == "mysql" else kind)
 
     def load_of(name, key, changes="log", **options):
@@ -42,8 +43,13 @@ def test_a_key_that_is_masked_later_is_copied_no_more(dw, request, monkeypatch, 
         dw.load(other)
         assert in_clear()
         source.execute("INSERT INTO t VALUES ('carl')")
+        if dropped:
+            dw.execute(f"DROP TABLE {masked.target.table}")
         if kind != "mysql":
-            dw.refuse(masked, "DPONE_MASKED_KEY_PUBLISHED", full_refresh=True)
+            if dropped:
+                assert [w.code for w in dw.load(masked).warnings] == ["DPONE_MASKED_KEY_PUBLISHED"]
+            else:
+                dw.refuse(masked, "DPONE_MASKED_KEY_PUBLISHED", full_refresh=True)
             logs.drop([masked], [other], dw.bindings, apply=True)
         dw.load(masked, full_refresh=True)
         source.execute("INSERT INTO t VALUES ('dora'); INSERT INTO u VALUES (2)")
