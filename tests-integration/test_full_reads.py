@@ -9,7 +9,7 @@ import pytest
 from dpone.contracts.design import Design
 from dpone.contracts.plan import Strategy
 from dpone.contracts.run import RunOptions
-from dpone.gitops.full_reads import BY_KEY, INCREMENTAL, Load, why_read_in_full
+from dpone.gitops.full_reads import BY_KEY, INCREMENTAL, DeployedStep, why_read_in_full
 from dpone.runtime.strategies import choose_strategy
 from testbed.fixtures_clickhouse import empty_server
 from testbed.fixtures_loads import (  # noqa: F401
@@ -65,7 +65,7 @@ def test_the_forecast_holds(name, shop, large, tmp_path, tmp_path_factory):
         dw.write("id\n" + "".join(f"{n}\n" for n in range(9)))
         before, forecasts, facts = None, [], []
         for each in HISTORIES[name]:
-            load = Load("shop", each, dw.bindings)
+            load = DeployedStep("shop", each, dw.bindings)
             forecasts.append(why_read_in_full(before, load))
             facts.append(dw.load(each).rows_read == 9)
             before = load

@@ -12,7 +12,7 @@ from dpone.contracts.errors import Exit, Problem
 from dpone.contracts.lexer import tokenize
 from dpone.contracts.model import Model
 from dpone.contracts.plan import ConnectionRef, Plan, Step, Table
-from dpone.gitops.full_reads import Load, why_read_in_full
+from dpone.gitops.full_reads import DeployedStep, why_read_in_full
 from dpone.gitops.hook_tables import Name, feeding, name_of
 from dpone.manifest.graph import ordered, reach, reverse
 from dpone.manifest.reading.problems import problem
@@ -129,21 +129,21 @@ def _edits(old: Plan, new: Plan) -> str:
     )
 
 
-def _loads(contents: Contents) -> dict[Table, list[Load]]:
+def _loads(contents: Contents) -> dict[Table, list[DeployedStep]]:
     loads = defaultdict(list)
     if bindings := contents.bindings:
         for name, step in contents.steps:
-            load = Load(name, step.implemented(bindings.implementations), bindings)
+            load = DeployedStep(name, step.implemented(bindings.implementations), bindings)
             loads[bindings.table(step.target.connection, step.target.table)].append(load)
     return loads
 
 
-def _same_server(one: Load, other: Load) -> bool:
+def _same_server(one: DeployedStep, other: DeployedStep) -> bool:
     names = {load.step.target.connection.name.upper() for load in (one, other)}
     return len(names) == 1 or one.server == other.server
 
 
-def _predecessor(load: Load, earlier: list[Load]) -> Load | None:
+def _predecessor(load: DeployedStep, earlier: list[DeployedStep]) -> DeployedStep | None:
     """A target's only writer keeps its checkpoint under a new name."""
     earlier = [each for each in earlier if _same_server(each, load)]
     if len(earlier) == 1 and not load.step.target.shared:

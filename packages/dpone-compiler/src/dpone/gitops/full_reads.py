@@ -14,7 +14,7 @@ INCREMENTAL = ("incremental_append", *BY_KEY)
 
 
 @dataclass(frozen=True)
-class Load:
+class DeployedStep:
     """A step as one deployment runs it."""
 
     pipeline: str
@@ -40,24 +40,25 @@ class Load:
         return (listed.airflow, listed.embedded, listed.host, further), listed.database
 
 
-def why_read_in_full(before: Load | None, after: Load) -> str | None:
+def why_read_in_full(before: DeployedStep | None, after: DeployedStep) -> str | None:
     """None if it will read no more than it did. `before` loaded the same target."""
     step = after.step
     if step.target.strategy.mode == "view" or reads_an_interval(step.source):
         return None
     if before is None:
-        return "it is new" + ", unless an earlier run left a checkpoint" * _goes_on(step)
-    if not _goes_on(step):
-        return "every run will read everything from now on" if _goes_on(before.step) else None
-    if not _goes_on(before.step):
+        return "it is new" + ", unless an earlier run left a checkpoint" * _is_incremental(step)
+    if not _is_incremental(step):
+        return (
+            "every run will read everything from now on" if _is_incremental(before.step) else None
+        )
+    if not _is_incremental(before.step):
         return "it has no checkpoint yet"
     if checkpoints.ttl_changes(before.step.target.design.ttl, step.target):
         return "the ttl changed"
     old, new = _facts(before), _facts(after)
     if before.step.source.changes == step.source.changes == "log":
-        old["delete_missing"], new["delete_missing"] = map(
-            checkpoints.log_facts, (before.step, step)
-        )
+        old["delete_missing"] = checkpoints.log_facts(before.step)
+        new["delete_missing"] = checkpoints.log_facts(step)
     changed = (name for name in (*new, *old) if (old.get(name) or None) != (new.get(name) or None))
     if name := next(changed, None):
         return f"{name} changed"
@@ -66,7 +67,7 @@ def why_read_in_full(before: Load | None, after: Load) -> str | None:
     return None
 
 
-def _goes_on(step: Step) -> bool:
+def _is_incremental(step: Step) -> bool:
     """Whether a run reads only what has changed since the last one."""
     source, strategy = step.source, step.target.strategy
     if strategy.mode not in INCREMENTAL or reads_an_interval(step.source):
@@ -80,8 +81,8 @@ def _goes_on(step: Step) -> bool:
     return bool(by_cursor or (by_key and strategy.mode in BY_KEY))
 
 
-def _facts(load: Load) -> checkpoints.Facts:
-    """What the runtime has from a server is stood in for by the keys that decide it."""
+def _facts(load: DeployedStep) -> checkpoints.Facts:
+    """The checkpoint's facts, with the pipeline's keys in place of what a server would say."""
     step, target = load.step, load.step.target
     journal = {"the target's address": load.server, "state_schema": target.state_schema}
     if step.source.paths:
@@ -93,6 +94,6 @@ def _facts(load: Load) -> checkpoints.Facts:
     ]
     facts = checkpoints.row_facts(step, origin, (target.column_types, target.on_out_of_range))
     by_versions = target.strategy.mode in BY_KEY and checkpoints.may_use_versions(step)
-    # No gates under row versions is another fact than no row versions.
+    # In a list, so that "row versions, with no gates" differs from "no row versions".
     versions = {name: [fact] for name, fact in checkpoints.version_facts(step, by_versions).items()}
     return journal | facts | versions

@@ -116,7 +116,7 @@ class _Tables:
             if match := closest(name, self._made[database]):
                 return f"{database}.{match}"
             return None
-        # Another database is a slip only if it is as long, give or take a letter.
+        # Another database is a likely typo only if it is as long, give or take a letter.
         having = (each for each, names in self._made.items() if name in names)
         match = closest(database, (each for each in having if abs(len(each) - len(database)) < 2))
         return match and f"{match}.{name}"

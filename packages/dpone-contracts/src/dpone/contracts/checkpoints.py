@@ -12,7 +12,7 @@ from dpone.contracts.document import without_defaults
 from dpone.contracts.plan import Step, Target
 from dpone.contracts.predicates import is_row_local
 
-# Each is under a name that fits "… changed".
+# Each key is worded for the message "<key> changed".
 Facts = dict[str, Any]
 
 # The keys of a sink after whose change a file may give other rows.
@@ -20,7 +20,7 @@ _SHAPING = ("column_types", "on_out_of_range", "lineage", "column_names", "renam
 
 
 def must_miss_nothing(step: Step) -> bool:
-    """A merge with a cursor goes by that, unless it is a mirror, which must miss nothing."""
+    """True for a mirror, and for a load with no cursor: each run must see every change."""
     return step.target.strategy.delete_missing or not step.source.cursor
 
 
@@ -51,7 +51,7 @@ def may_use_versions(step: Step) -> bool:
 
 
 def judges_the_read(step: Step) -> bool:
-    """These gates would judge fewer rows than the pipeline was written for, if some were left."""
+    """Whether a gate needs all of the source's rows, so that unchanged ones must be read too."""
     return any(gate.type in ("min_rows", "custom_sql") for gate in step.gates)
 
 
@@ -76,12 +76,12 @@ def row_facts(step: Step, origin: object, columns: object) -> Facts:
 
 
 def version_facts(step: Step, by_versions: bool) -> Facts:
-    """Row versions and logs never offer an unchanged row to a new gate."""
+    """A new gate must check the old rows too, which row versions and logs would skip."""
     return {"a gate, or how changes are found,": by_versions and without_defaults(step.gates)}
 
 
 def log_facts(step: Step) -> dict[str, str]:
-    """A log would never repeat the deletes that a merge passed over."""
+    """A log does not repeat the deletes that were ignored before `delete_missing` was set."""
     return {"pipeline deletes": str(step.target.strategy.delete_missing)}
 
 
@@ -102,5 +102,5 @@ def file_facts(step: Step, owner: str) -> Facts:
 
 
 def ttl_changes(before: str | None, target: Target) -> bool:
-    """If so, the source may have rows that had expired, and are now to be kept."""
+    """Whether the TTL has changed, so that rows which had expired may now be kept."""
     return before not in (None, target.design.ttl) and bool(target.design.ttl or not target.shared)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from pydantic import Field
 
-from dpone.contracts.lexer import Token, tokenize
+from dpone.contracts.lexer import Token, comma_separated, tokenize
 from dpone.contracts.model import Model
 
 # These add up the rows that share a sort key.
@@ -40,13 +40,7 @@ class Design(Model):
 
 def listed(sql: str) -> list[list[Token]]:
     """The tokens of each item of a list with commas."""
-    items: list[list[Token]] = [[]]
-    for token in tokenize(sql, "clickhouse"):
-        if token.word == "," and not token.depth:
-            items.append([])
-        else:
-            items[-1].append(token)
-    return [item for item in items if item]
+    return comma_separated(tokenize(sql, "clickhouse"))
 
 
 def names_in(*texts: str) -> set[str]:

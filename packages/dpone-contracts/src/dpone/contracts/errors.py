@@ -54,10 +54,11 @@ class Problem(Model):
             needed = environment != "dev" and " --env " not in command[0]
             return command[0] + f" --env {shlex.quote(environment)}" * needed
 
-        texts = (_IN_ENVIRONMENT.sub(with_option, fix.description) for fix in self.fixes)
         fixes = (
-            fix.model_copy(update={"description": text})
-            for fix, text in zip(self.fixes, texts, strict=True)
+            fix.model_copy(
+                update={"description": _IN_ENVIRONMENT.sub(with_option, fix.description)}
+            )
+            for fix in self.fixes
         )
         return self.model_copy(update={"fixes": tuple(fixes)})
 

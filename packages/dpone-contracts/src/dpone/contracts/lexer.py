@@ -1,8 +1,9 @@
 """Cuts SQL into words, strings and signs as each dialect's server does, and parses no grammar."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from dpone.contracts.connectors import connector
@@ -49,6 +50,12 @@ def tokenize(sql: str, dialect: Dialect) -> list[Token]:
         tokens.append(Token(kind, text, word, value, start, end, depth))  # type: ignore[arg-type]
         depth += word in ("(", "[", "{")
     return tokens
+
+
+def comma_separated(tokens: Iterable[Token], depth: int = 0) -> list[list[Token]]:
+    """The items of a list whose commas are at this depth, without any that are empty."""
+    runs = groupby(tokens, lambda token: token.word == "," and token.depth == depth)
+    return [list(run) for commas, run in runs if not commas]
 
 
 def quoted(text: str, quote: str = "`") -> str:

@@ -46,14 +46,15 @@ def number(bound: str, column: DataColumn) -> str:
     return f"toDecimal256('{plain}', {len(plain.partition('.')[2])})"
 
 
-def _base(type: str) -> str:
+def base_type(type: str) -> str:
+    """Without Nullable and LowCardinality."""
     while wrapped := re.fullmatch(r"(?:LowCardinality|Nullable)\((.*)\)", type):
         type = wrapped[1]
     return type
 
 
 def _nullable(type: str) -> str:
-    return type if re.match("Array|Map|Tuple|JSON", type) else f"Nullable({_base(type)})"
+    return type if re.match("Array|Map|Tuple|JSON", type) else f"Nullable({base_type(type)})"
 
 
 def _cast(value: str, type: str) -> str:
@@ -67,7 +68,7 @@ def _cast(value: str, type: str) -> str:
 
 def _losses(column: DataColumn, given: str) -> Iterator[tuple[str, str]]:
     """The conditions under which a cast would change a value. Most are constant, and so free."""
-    base = _base(column.type)
+    base = base_type(column.type)
     if not re.match(r"(LowCardinality\()?Nullable", column.type):
         yield f"isNull({given})", "is NULL in some rows"
     if not re.match(r"U?Int\d|Decimal|Float|Date|Bool", base):

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from dpone.contracts.lexer import Token, quoted, tokenize
+from dpone.contracts.lexer import Token, comma_separated, quoted, tokenize
 from dpone.contracts.plan import ConnectionRef, Source, Step, Table
 
 # Gives the database in which to find a table. The table has no `schema_name` if the SQL gave none,
@@ -32,7 +32,7 @@ class _Mention(NamedTuple):
     table: Table
     start: int
     end: int
-    spell: Callable[[str], str]
+    write: Callable[[str], str]
 
 
 def redirected(step: Step, database_of: DatabaseOf) -> Step:
@@ -75,9 +75,9 @@ def redirected_sql(
     if not ref.is_clickhouse:
         return sql
     tokens, changes = _outside_remote(tokenize(sql, "clickhouse")), {}
-    for table, start, end, spell in (*_in_names(tokens, given), *_in_arguments(tokens)):
+    for table, start, end, write in (*_in_names(tokens, given), *_in_arguments(tokens)):
         if (database := database_of(ref, table)) != table.schema_name:
-            changes[start, end] = spell(database)
+            changes[start, end] = write(database)
     for token in _sql_in_strings(tokens):
         if (inner := redirected_sql(database_of, ref, token.value)) != token.value:
             changes[token.start, token.end] = _string(inner)
@@ -197,21 +197,14 @@ def _sql_in_strings(tokens: Sequence[Token]) -> Iterator[Token]:
 
 
 def _arguments(tokens: Sequence[Token], bracket: int) -> list[list[Token]]:
-    found: list[list[Token]] = [[]]
-    for index in range(bracket + 1, len(tokens)):
-        token, depth = tokens[index], tokens[bracket].depth
-        if token.depth <= depth:
-            break
-        if token.word == "," and token.depth == depth + 1:
-            found.append([])
-        else:
-            found[-1].append(token)
-    return found
+    depth, following = tokens[bracket].depth + 1, range(bracket + 1, len(tokens))
+    inside = takewhile(lambda token: token.depth >= depth, (tokens[at] for at in following))
+    return comma_separated(inside, depth)
 
 
 def _database(token: Token, table: str) -> _Mention:
-    spell = _string if token.kind == "string" else _name
-    return _Mention(_table(token.value, table), token.start, token.end, spell)
+    write = _string if token.kind == "string" else _name
+    return _Mention(_table(token.value, table), token.start, token.end, write)
 
 
 def _dotted(text: Token) -> _Mention:

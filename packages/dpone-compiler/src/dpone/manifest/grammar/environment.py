@@ -86,7 +86,9 @@ Command = Annotated[Texts, BeforeValidator(_command)]
 Setting = Annotated[
     Any, PlainValidator(_setting, json_schema_input_type=str | float | bool | Secret)
 ]
-Prefix = Annotated[Any, PlainValidator(_prefix, json_schema_input_type=str | PrefixVariable)]
+PrefixOrVariable = Annotated[
+    Any, PlainValidator(_prefix, json_schema_input_type=str | PrefixVariable)
+]
 Host = Annotated[
     Address,
     matching(
@@ -165,7 +167,9 @@ class Environment(Block):
 
     schema_: Literal["dpone.environment.v1"] = key("Always dpone.environment.v1.")
     connections: dict[str, Connection] = key("Connections, by the names that pipelines use.", {})
-    database_prefix: Prefix = key("Goes before each database that the project writes.", None)
+    database_prefix: PrefixOrVariable = key(
+        "Goes before each database that the project writes.", None
+    )
     hooks: dict[str, Literal["skip", "run"]] = key(
         "By ID, what to do with each hook that reaches past database_prefix.", {}
     )

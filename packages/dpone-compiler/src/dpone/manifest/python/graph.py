@@ -12,7 +12,7 @@ from dpone.manifest.steps.step import Wired
 
 if TYPE_CHECKING:
     from dpone.manifest.python.portable.frames import Frame
-    from dpone.manifest.python.transformations import Transformation, Value
+    from dpone.manifest.python.transformations import ParameterValue, Transformation
 
 # In a table of several outputs, the column that says of which one a row is.
 OUTPUT = "output"
@@ -46,7 +46,7 @@ class Computed:
     of: "Transformation"
     output: str
     inputs: dict[str, "Rows"]
-    parameters: dict[str, "Value"]
+    parameters: dict[str, "ParameterValue"]
     size: int
     portable: "Frame | None" = None
     parts: tuple["Computed", ...] = ()
@@ -56,13 +56,13 @@ class Computed:
         if not self.parts:
             return self.of.outputs[self.output]
         columns = (
-            DataColumn(name=part.spelt(each.name), type=nullable(each.type))
+            DataColumn(name=part.shared_name(each.name), type=nullable(each.type))
             for part in self.parts
             for each in part.model.columns
         )
         return Contract(self.of.name, (DataColumn(name=OUTPUT, type="String"), *columns))
 
-    def spelt(self, column: str) -> str:
+    def shared_name(self, column: str) -> str:
         """A column's name in the table that this output shares with the step's others."""
         return f"{self.output}__{column}"
 

@@ -21,15 +21,15 @@ _BY_PLACE = words("UNION EXCEPT INTERSECT APPLY COLUMNS UNTUPLE")
 def masked_columns(rows: Rows, sink: Map) -> dict[str, object]:
     """The masks of the rows that a sink takes, by the columns' names before any rename."""
     options = sink.child("options")
-    mask, spelt = options.child("mask"), snake_case if options.get("column_names") else str
+    mask, recased = options.child("mask"), snake_case if options.get("column_names") else str
     names = rows.model.names if rows.model else ()
-    new = {name: str(options.child("rename").get(name, spelt(name))) for name in names}
+    new = {name: str(options.child("rename").get(name, recased(name))) for name in names}
     found = {name: mask[new[name]] for name in names if new[name] in mask}
     # A misspelt mask fails the run, but only once its inputs have been staged.
     return found if len(found) >= len(mask) else dict.fromkeys(names, "null")
 
 
-def feeding(rows: Computed, columns: Collection[str]) -> dict[str, set[str]]:
+def input_columns_behind(rows: Computed, columns: Collection[str]) -> dict[str, set[str]]:
     """For each input of a step, the columns whose values may reach these of its output."""
     names = _traced(rows, columns) if columns else set()
     return {
@@ -42,7 +42,7 @@ def masked_upstream(rows: Rows, columns: Collection[str]) -> Iterator[tuple[Rows
     """These columns, and each one before them whose values may reach them."""
     yield from ((rows, name) for name in columns)
     if isinstance(rows, Computed):
-        for port, names in feeding(rows, columns).items():
+        for port, names in input_columns_behind(rows, columns).items():
             yield from masked_upstream(rows.inputs[port], names)
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
-from typing import Any
 
 from dpone.contracts.lexer import quoted, tokenize
 from dpone.contracts.model_sql import held_to, with_inputs
@@ -18,10 +16,10 @@ from dpone.contracts.plan import (
 )
 from dpone.manifest.grammar import process
 from dpone.manifest.python.graph import Computed, Rows, Stored
-from dpone.manifest.python.masked import feeding
+from dpone.manifest.python.masked import input_columns_behind
 from dpone.manifest.python.module import Module
 from dpone.manifest.python.step_sql import step_sql, together
-from dpone.manifest.python.transformations import Value
+from dpone.manifest.python.transformations import as_json
 from dpone.manifest.reading.validation import validate
 from dpone.manifest.sql.tables import tables_read
 from dpone.manifest.steps.scope import Scope
@@ -49,7 +47,7 @@ class Lowering:
         rows = self.kept.get(rows, rows)
         if isinstance(rows, Stored):
             return _stored(rows, self.scope)
-        ports, hidden = [], feeding(rows, masked)
+        ports, hidden = [], input_columns_behind(rows, masked)
         for name, model in rows.of.inputs.items():
             feeder = self.kept.get(rows.inputs[name], rows.inputs[name])
             if source := self.source(feeder, hidden[name], last=False):
@@ -81,7 +79,7 @@ class Lowering:
         return PythonSource(
             name=rows.name,
             inputs=tuple(ports),
-            parameters={name: _plain(value) for name, value in rows.parameters.items()},
+            parameters={name: as_json(value) for name, value in rows.parameters.items()},
             decimals=tuple(name for name, kind in rows.of.parameters.items() if "Decimal" in kind),
             output=rows.output,
             model=rows.model.columns,
@@ -163,13 +161,6 @@ def _in_sql(source: Source, here: ConnectionRef) -> Source | None:
         return query if query and query.connection == here else None
     in_sql = tuple(function for function in source.functions if function.query)
     return source.model_copy(update={"functions": in_sql}) if in_sql else None
-
-
-def _plain(value: Value) -> Any:
-    """A plan is JSON, so it has a decimal as text."""
-    if isinstance(value, tuple):
-        return [f"{each:f}" if isinstance(each, Decimal) else each for each in value]
-    return f"{value:f}" if isinstance(value, Decimal) else value
 
 
 def _stored(rows: Stored, scope: Scope) -> Source | None:

@@ -144,7 +144,9 @@ def _with_pre_hooks(load: Load, hooks: list[Any]) -> Load:
 
 def _query_of(output: Computed, place: Map) -> Map:
     """The keys of a source that reads one output from the table of several."""
-    columns = (f"{quoted(output.spelt(name))} AS {quoted(name)}" for name in output.model.names)
+    columns = (
+        f"{quoted(output.shared_name(name))} AS {quoted(name)}" for name in output.model.names
+    )
     table = ".".join(quoted(str(part)) for part in place["table"].values())
     rows = f"SELECT * FROM {table} WHERE {OUTPUT} = '{output.output}'"
     options = {"query": {"sql": f"SELECT {', '.join(columns)} FROM ({rows})"}}

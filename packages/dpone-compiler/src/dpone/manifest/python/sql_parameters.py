@@ -8,7 +8,7 @@ from functools import total_ordering
 from typing import Any
 
 from dpone.contracts.lexer import quoted, tokenize
-from dpone.manifest.python.transformations import Value
+from dpone.manifest.python.transformations import ParameterValue
 from dpone.manifest.sql.tokens import mistake
 
 # Noncharacters, which stand around a printed literal until its place has been checked.
@@ -54,7 +54,7 @@ class Parameter:
         return map(in_template, self._value)
 
 
-def in_template(value: Value) -> object:
+def in_template(value: ParameterValue) -> object:
     return value if isinstance(value, bool) else Parameter(value)
 
 
@@ -85,7 +85,7 @@ def _plain(value: object) -> Any:
     return [*map(_plain, value)] if isinstance(value, list | tuple) else value
 
 
-def _literal(value: Value) -> str:
+def _literal(value: ParameterValue) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_literal, value))}]"
     if isinstance(value, Decimal):

@@ -61,7 +61,7 @@ def together(rows: Computed, scope: Scope) -> tuple[str, set[Table]] | None:
                 if logical_type(column.type) == "object":  # It cannot be NULL.
                     nothing = "defaultValueOfTypeName({})".format(quoted(column.type, "'"))
                 value = f"own.{quoted(column.name)}" if each is part else nothing
-                values.append(f"{value} AS {quoted(each.spelt(column.name))}")
+                values.append(f"{value} AS {quoted(each.shared_name(column.name))}")
         selects.append(f"SELECT {', '.join(values)} FROM ({found[0]}) AS own")
         reads |= found[1]
     return " UNION ALL ".join(selects), reads

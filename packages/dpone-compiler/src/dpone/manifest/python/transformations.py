@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import filterfalse
-from typing import get_args
+from typing import Any, get_args
 
 from dpone.contracts.plan import Engine, Function
 from dpone.manifest.inputs import sql_text
@@ -16,7 +16,7 @@ from dpone.manifest.sql.tokens import words
 from dpone.manifest.steps.contract import Contract
 
 Scalar = bool | int | float | str | Decimal
-Value = Scalar | tuple[Scalar, ...]
+ParameterValue = Scalar | tuple[Scalar, ...]
 
 MISMATCH = "DPONE_PORT_MISMATCH"
 _PARAMETERS: dict[str, tuple[type, ...]] = {
@@ -46,7 +46,7 @@ class Transformation:
     inputs: dict[str, Contract] = field(default_factory=dict)
     outputs: dict[str, Contract] = field(default_factory=dict)
     parameters: dict[str, str] = field(default_factory=dict)
-    defaults: dict[str, Value] = field(default_factory=dict)
+    defaults: dict[str, ParameterValue] = field(default_factory=dict)
     functions: list[Function] = field(default_factory=list)
     sql: dict[str, tuple[str, Mark]] = field(default_factory=dict)
     portable: Def | None = None
@@ -72,12 +72,19 @@ def read_transformations(module: Module, models: Models) -> dict[str, Transforma
     return found | dict.fromkeys(broken & found.keys())
 
 
-def parameter(module: Module, node: ast.expr, name: str, kind: str) -> Value:
+def parameter(module: Module, node: ast.expr, name: str, kind: str) -> ParameterValue:
     if kind.startswith("list["):
         if isinstance(items := module.meaning(node), ast.List | ast.Tuple):
             return tuple(_scalar(module, item, name, kind[5:-1]) for item in items.elts)
         module.refuse(node, f"The parameter {name} takes a list.", "Give one.", MISMATCH)
     return _scalar(module, node, name, kind)
+
+
+def as_json(value: ParameterValue) -> Any:
+    """With each decimal as text, which keeps it exact."""
+    if isinstance(value, tuple):
+        return list(map(as_json, value))
+    return f"{value:f}" if isinstance(value, Decimal) else value
 
 
 def _scalar(module: Module, node: ast.expr, name: str, kind: str) -> Scalar:

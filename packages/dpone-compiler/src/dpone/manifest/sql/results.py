@@ -4,9 +4,8 @@ The answer may hold a name too many, but never lacks one. When unsure, it is Non
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import groupby
 
-from dpone.contracts.lexer import Token
+from dpone.contracts.lexer import Token, comma_separated
 from dpone.contracts.plan import Table
 from dpone.manifest.sql.tokens import words
 
@@ -45,7 +44,7 @@ def result_columns(
     if not _EXPANDING.isdisjoint(token.word for token in listed):
         return None
     names: set[str] = set()
-    for item in _items(listed, tokens[0].depth):
+    for item in comma_separated(listed, tokens[0].depth):
         if not _has_star(item):
             # With no FROM, nothing says where the list ends.
             names |= _names(item, every=source is None)
@@ -66,11 +65,6 @@ def _keyword(tokens: Sequence[Token], index: int) -> str:
     token, before = tokens[index], tokens[index - 1].word if index else ""
     is_name = token.kind == "word" and before in (".", "AS") and token.word != "MATERIALIZED"
     return "" if is_name or (before, token.word) == ("DISTINCT", "FROM") else token.word
-
-
-def _items(tokens: Sequence[Token], depth: int) -> Iterator[list[Token]]:
-    runs = groupby(tokens, lambda token: token.word == "," and token.depth == depth)
-    return (list(run) for commas, run in runs if not commas)
 
 
 def _has_star(item: Sequence[Token]) -> bool:

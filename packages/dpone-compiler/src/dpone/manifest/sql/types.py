@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
 
-from dpone.contracts.lexer import Token
+from dpone.contracts.lexer import Token, comma_separated
 from dpone.manifest.reading.problems import Invalid, closest
 from dpone.manifest.sql.tokens import balanced_tokens, words
 
@@ -92,8 +91,7 @@ def _check(tokens: Sequence[Token], end: int | None = None) -> None:
         if match:
             raise Invalid(f"'{name}' is not a ClickHouse type.", f"Did you mean '{match}'?", _CODE)
         raise Invalid("This is not a ClickHouse type.", "Use one such as String or Int64.", _CODE)
-    runs = groupby(tokens[2:-1], lambda token: token.word == "," and token.depth == inner)
-    arguments = [list(run) for comma, run in runs if not comma]
+    arguments = comma_separated(tokens[2:-1], inner)
     least, most = _ARGUMENTS[name]
     if not least <= len(arguments) <= most:
         count = f"at least {least}" if len(arguments) < least else f"at most {most}"

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Container
-from decimal import Decimal
 from typing import Any
 
 from dpone.contracts.plan import DataColumn, Plan
 from dpone.manifest.python.graph import Computed, Graph, upstream
-from dpone.manifest.python.transformations import Value
+from dpone.manifest.python.transformations import as_json
 from dpone.manifest.sql.types import is_nullable, logical_type
 from dpone.manifest.steps.contract import Contract
 from dpone.manifest.writing.dtcs_actions import actions_of
@@ -64,7 +63,7 @@ def write_dtcs(plan: Plan, step: Computed, version: str) -> dict[str, Any]:
             ]
         },
         **{
-            "dpone:parameters": {name: _plain(value) for name, value in step.parameters.items()},
+            "dpone:parameters": {name: as_json(value) for name, value in step.parameters.items()},
             "dpone:implementations": [*engines, *(each.engine for each in of.functions)],
             "dpone:actionsLeftOut": left_out,
         },
@@ -93,9 +92,3 @@ def _type(clickhouse: str) -> str:
     if item := re.fullmatch(r"Array\((.*)\)", clickhouse):
         return f"list<{_type(item[1])}>"
     return _TYPES.get(logical_type(clickhouse), logical_type(clickhouse))
-
-
-def _plain(value: Value) -> object:
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    return f"{value:f}" if isinstance(value, Decimal) else value

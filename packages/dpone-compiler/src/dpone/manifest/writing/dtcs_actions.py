@@ -6,7 +6,7 @@ An action changes an input in place, and the standard's validator knows only som
 from collections.abc import Mapping
 from typing import Any
 
-from dpone.manifest.python.portable.expressions import Expr, Scope, as_columns
+from dpone.manifest.python.portable.expressions import Expr, FrameScope, as_columns
 from dpone.manifest.python.portable.frames import Frame, Groups
 from dpone.manifest.sql.types import is_nullable
 from dpone.manifest.steps.contract import Contract
@@ -52,7 +52,7 @@ class _Actions:
         if len({*names}) < len(names):
             raise Inexpressible("two columns of one name")
         if method not in ("alias", "orderBy", "sort"):
-            over = Expressions(Scope(before.fields, windows=True), self._nullable[target])
+            over = Expressions(FrameScope(before.fields, windows=True), self._nullable[target])
             keys = getattr(given, "keys", ())
             name, parameters, self._nullable[target] = self._action(method, over, names, args, keys)
             id, action = f"{name}_{len(self.listed) + 1}", f"dtcs:{name}"
@@ -135,7 +135,7 @@ def _aggregate(expr: Expr, over: Expressions) -> tuple[str, tuple[dict[str, str]
     return name, ({"op": op, key: term.text}, bool(term.nulls) and op != "count")
 
 
-def _require_same_types(ours: Scope, other: Frame, names: list[str]) -> None:
+def _require_same_types(ours: FrameScope, other: Frame, names: list[str]) -> None:
     for name in names:
         one, two = ours.field(Expr("col", (name,))).type, other.field(name).type
         if one.kind != two.kind and not (one.is_number and two.is_number):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from dpone.manifest.python.portable.expressions import Expr, Scope
+from dpone.manifest.python.portable.expressions import Expr, FrameScope
 
 _SIGNS = {sign: sign for sign in ("+", "-", "*", "==", "!=", "<", "<=", ">", ">=")}
 _SIGNS |= {"&": "&&", "|": "||"}
@@ -38,7 +38,7 @@ class Term:
 class Expressions:
     """Over the columns of a `scope`, of which these are `nullable`."""
 
-    scope: Scope
+    scope: FrameScope
     nullable: Collection[str]
 
     def value(self, expr: Expr) -> Term:

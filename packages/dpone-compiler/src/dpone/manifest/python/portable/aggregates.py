@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dpone.manifest.python.portable.arithmetic import number, ordered, quotient, widened
 from dpone.manifest.python.portable.casts import cast, common, narrowed, rounded
-from dpone.manifest.python.portable.functions import Column, Operand, Rule
+from dpone.manifest.python.portable.rules import Column, Operand, Rule
 from dpone.manifest.python.portable.values import (
     BIGINT,
     DOUBLE,
@@ -25,7 +25,7 @@ _NOTHING = literal(None)
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowSet:
     """`over` is a window's clause. Only a group is sure to have a row."""
 
     over: str = ""
@@ -39,14 +39,14 @@ class Rows:
         return self.call(function if self.grouped else f"{function}OrNull", value)
 
 
-def _count(rows: Rows, col: Column, /) -> Value:
+def _count(rows: RowSet, col: Column, /) -> Value:
     counted = [] if col.constant is not None else [col.sql]
     if col.type == NULL:
         raise mismatch("This is always NULL.", "Count a column.")
     return Value(f"toInt64({rows.call('count', *counted)})", BIGINT)
 
 
-def _count_distinct(rows: Rows, col: Column, /) -> Value:
+def _count_distinct(rows: RowSet, col: Column, /) -> Value:
     if rows.over or col.type == NULL:
         raise unsupported(
             "Spark counts distinct values only of a column, in a group.", "Use groupBy."
@@ -54,14 +54,14 @@ def _count_distinct(rows: Rows, col: Column, /) -> Value:
     return Value(f"toInt64({rows.call('uniqExact', ordered(col))})", BIGINT)
 
 
-def _total(rows: Rows, col: Value) -> Value:
+def _total(rows: RowSet, col: Value) -> Value:
     """A decimal's sum, in a type that may be too wide for Spark."""
     of = Type("decimal", col.type.digits + _SUM_DIGITS, col.type.scale)
     wide = scaled(col.sql, of.digits, of.scale) if of.digits > 38 else col.sql
     return Value(rows.or_null("sum", wide), of)
 
 
-def _sum(rows: Rows, col: Column, /) -> Value:
+def _sum(rows: RowSet, col: Column, /) -> Value:
     if number(col).type.is_integer:
         return narrowed(rows.or_null("sum", widened(col)), BIGINT)
     if col.type == DOUBLE:
@@ -71,7 +71,7 @@ def _sum(rows: Rows, col: Column, /) -> Value:
     return Value(total.sql if to == total.type else rounded(total.sql, total.type, to), to)
 
 
-def _average(rows: Rows, col: Column, /) -> Value:
+def _average(rows: RowSet, col: Column, /) -> Value:
     if not number(col).type.is_decimal:
         return Value(rows.or_null("avg", cast(col, DOUBLE).sql), DOUBLE)
     to = decimal(col.type.digits + _AVERAGE_PLACES, col.type.scale + _AVERAGE_PLACES)
@@ -80,21 +80,21 @@ def _average(rows: Rows, col: Column, /) -> Value:
 
 
 def _extreme(name: str) -> Rule:
-    def rule(rows: Rows, col: Column, /) -> Value:
+    def rule(rows: RowSet, col: Column, /) -> Value:
         return Value(rows.or_null(name, ordered(col)), col.type)
 
     return rule
 
 
 def _rank(name: str) -> Rule:
-    def rule(rows: Rows, /) -> Value:
+    def rule(rows: RowSet, /) -> Value:
         return Value(f"toInt32({rows.call(name)})", INT)
 
     return rule
 
 
 def _neighbour(name: str, other: str) -> Rule:
-    def rule(rows: Rows, col: Column, /, offset: int = 1, default: Operand = _NOTHING) -> Value:
+    def rule(rows: RowSet, col: Column, /, offset: int = 1, default: Operand = _NOTHING) -> Value:
         ordered(col)
         if default.type != NULL and default.constant is None:
             raise unsupported("The default is a value that is written in the code.", "Write one.")

@@ -11,10 +11,11 @@ from typing import Any
 from dpone.manifest.python.module import SDK, Def, Module, assigned
 from dpone.manifest.python.portable import calls
 from dpone.manifest.python.portable.expressions import Expr, Mistake, Window, placing
-from dpone.manifest.python.portable.frames import FRAME_METHODS, GROUP_METHODS, Frame, Groups
+from dpone.manifest.python.portable.frame_methods import FRAME_METHODS, GROUP_METHODS
+from dpone.manifest.python.portable.frames import Frame, Groups
 from dpone.manifest.python.portable.ports import as_output, input_frame
 from dpone.manifest.python.portable.values import unsupported
-from dpone.manifest.python.transformations import MISMATCH, Transformation, Value
+from dpone.manifest.python.transformations import MISMATCH, ParameterValue, Transformation
 from dpone.manifest.reading.marked import Mark
 from dpone.manifest.reading.problems import Invalid, choose
 from dpone.manifest.sql.tokens import words
@@ -38,7 +39,7 @@ _MAX_CALLS = 20
 
 
 def read_portable(
-    module: Module, of: Transformation, function: Def, parameters: Mapping[str, Value]
+    module: Module, of: Transformation, function: Def, parameters: Mapping[str, ParameterValue]
 ) -> dict[str, Frame]:
     """The frame of each output, with its model's columns."""
     numbers = count(1)

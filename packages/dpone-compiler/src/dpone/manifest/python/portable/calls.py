@@ -16,7 +16,8 @@ from dpone.manifest.python.portable.expressions import (
     as_column,
     as_columns,
 )
-from dpone.manifest.python.portable.functions import FUNCTIONS, METHODS, Column, Count, Operand
+from dpone.manifest.python.portable.functions import FUNCTIONS, METHODS
+from dpone.manifest.python.portable.rules import Column, Count, Operand
 from dpone.manifest.python.portable.values import literal, unsupported
 from dpone.manifest.reading.marked import Mark
 from dpone.manifest.reading.problems import Invalid, closest

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dpone.contracts.lexer import quoted
-from dpone.manifest.python.portable.aggregates import AGGREGATES, POSITIONAL, Rows
+from dpone.manifest.python.portable.aggregates import AGGREGATES, POSITIONAL, RowSet
 from dpone.manifest.python.portable.arithmetic import ordered
 from dpone.manifest.python.portable.functions import FUNCTIONS, METHODS, choice
 from dpone.manifest.python.portable.values import Type, Value, literal, unsupported
@@ -47,7 +47,7 @@ def placing(mark: Mark | None) -> Iterator[None]:
 class Expr:
     """`op` names a function or a method, or is one of these, with these `args`:
 
-    col: a name. own: a `Field` of an earlier frame. id: one of this frame. lit: a constant.
+    col: a name. own: a `FrameColumn` of an earlier frame. id: one of this frame. lit: a constant.
     alias: an expression and a name. when: conditions and results in turn. over: an expression and
     a `Window`. One of the `ORDERS`: an expression.
     """
@@ -70,7 +70,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Field:
+class FrameColumn:
     """A frame's column. `id` is its name in SQL, which nothing else has, so no alias hides it.
 
     `origin` is the `id` that it was made with, by which `frame.name` finds it, and `qualifier`
@@ -88,20 +88,24 @@ class Field:
     def sql(self) -> str:
         return quoted(self.id)
 
+    @property
+    def value(self) -> Value:
+        return Value(self.sql, self.type)
+
 
 @dataclass(frozen=True)
-class Scope:
+class FrameScope:
     """Aggregates need `keys`, the only columns that may then be used outside one."""
 
-    fields: Sequence[Field]
-    keys: Sequence[Field] | None = None
+    fields: Sequence[FrameColumn]
+    keys: Sequence[FrameColumn] | None = None
     grouped: bool = False
     windows: bool = False
 
-    def field(self, expr: Expr) -> Field:
+    def field(self, expr: Expr) -> FrameColumn:
         """The column that a `col` or an `own` stands for."""
         [wanted] = expr.args
-        if isinstance(wanted, Field):
+        if isinstance(wanted, FrameColumn):
             name = wanted.name
             found = [each for each in self.fields if each.origin == (wanted.origin or None)]
         else:
@@ -113,12 +117,16 @@ class Scope:
             if len(found) > 1:
                 fix = 'Give each frame an .alias("a"), and write F.col("a.name"); or rename one.'
                 raise Invalid(f"Several columns could be '{name}'.", fix, UNKNOWN)
-            if not found and isinstance(wanted, Field) and name in (f.name for f in self.fields):
+            if (
+                not found
+                and isinstance(wanted, FrameColumn)
+                and name in (f.name for f in self.fields)
+            ):
                 message = f"This is the '{name}' of another frame, or of both sides of a join."
                 raise Invalid(message, f'Write F.col("{name}").', UNKNOWN)
             if not found or found[0].name != name:
                 fix = choose(name, {each.name for each in self.fields} - {name})
-                shown = name if isinstance(wanted, Field) else wanted
+                shown = name if isinstance(wanted, FrameColumn) else wanted
                 raise Invalid(f"There is no column '{shown}' here.", fix, UNKNOWN)
         return found[0]
 
@@ -145,7 +153,7 @@ class Scope:
             if self.keys is not None and field not in self.keys:
                 message = f"'{field.name}' is neither a key of the group nor in an aggregate."
                 raise unsupported(message, "Add it to groupBy, or put it in one such as F.max.")
-            return Value(field.sql, field.type)
+            return field.value
         if op == "id":
             return Value(args[0].sql, args[0].type)
         if op == "lit":
@@ -158,7 +166,9 @@ class Scope:
         if op == "over":
             return self._over(*args)
         if op in AGGREGATES and self.keys is not None:
-            return AGGREGATES[op](Rows(grouped=self.grouped), *Scope(self.fields).values(args))
+            return AGGREGATES[op](
+                RowSet(grouped=self.grouped), *FrameScope(self.fields).values(args)
+            )
         if op in AGGREGATES or op in POSITIONAL:
             fix = "Put it in .agg(…), or add" if op in AGGREGATES else "Add"
             raise unsupported(f"{op} needs several rows here.", f"{fix} .over(window).")
@@ -175,7 +185,7 @@ class Scope:
             raise unsupported("A window cannot be used here.", fix)
         if call.op not in (*AGGREGATES, *POSITIONAL):
             raise unsupported(f"{call.op} takes no window.", "Put .over(…) after the aggregate.")
-        inner, clauses, rows = Scope(self.fields), [], window.rows
+        inner, clauses, rows = FrameScope(self.fields), [], window.rows
         if call.op in POSITIONAL:
             if rows or not window.order:
                 message = f"{call.op} needs a window with an order and no rowsBetween."
@@ -189,7 +199,7 @@ class Scope:
             clauses.append(f"ROWS BETWEEN {_edge(rows[0])} AND {_edge(rows[1])}")
         rule = AGGREGATES.get(call.op) or POSITIONAL[call.op]
         with placing(call.mark):
-            return rule(Rows(f" OVER ({' '.join(clauses)})"), *inner.values(call.args))
+            return rule(RowSet(f" OVER ({' '.join(clauses)})"), *inner.values(call.args))
 
 
 def _edge(offset: int) -> str:

@@ -51,7 +51,7 @@ def as_output(frame: Frame, model: Contract) -> Frame:
     columns = []
     for column in model.columns:
         field, to = frame.field(column.name), _type(column, model)
-        value = Value(field.sql, field.type)
+        value = field.value
         if field.type == NULL:
             value = cast(value, to)
         elif not _holds(to, field.type):

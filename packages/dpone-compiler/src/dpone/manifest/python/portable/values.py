@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 from dpone.contracts.lexer import quoted
-from dpone.contracts.model_sql import UNDEFINED
+from dpone.contracts.model_sql import UNDEFINED, base_type
 from dpone.manifest.reading.problems import Invalid
 
 Constant = bool | int | float | str | Decimal | date | None
@@ -100,8 +100,7 @@ def decimal(digits: int, scale: int) -> Type:
 
 def model_type(clickhouse: str) -> Type | None:
     """Spark's type for a model's column, if it has one."""
-    while wrapped := re.fullmatch(r"(?:LowCardinality|Nullable)\((.*)\)", clickhouse):
-        clickhouse = wrapped[1]
+    clickhouse = base_type(clickhouse)
     if exact := re.fullmatch(r"Decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)", clickhouse):
         return decimal(int(exact[1]), int(exact[2])) if int(exact[1]) <= MAX_DIGITS else None
     if clickhouse.startswith("Array("):
