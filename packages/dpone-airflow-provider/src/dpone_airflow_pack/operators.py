@@ -9,6 +9,7 @@ from airflow.providers.common.compat.sdk import AirflowSkipException, BaseOperat
 
 from dpone.contracts.dag_spec import DagSpec, Task
 from dpone.contracts.deployment import Store
+from dpone.contracts.errors import failure
 from dpone_airflow_pack.artifacts import Deployed, Workload, read_pack
 from dpone_airflow_pack.failures import airflow_errors
 from dpone_airflow_pack.job import Job, prepare_job
@@ -74,11 +75,17 @@ class DponeOperator(BaseOperator):
     _killed = False
 
     def execute(self, context: Context) -> dict[str, Any]:
-        _, spec, work, _, prefix = self._place
+        _, spec, work, pin, prefix = self._place
         with airflow_errors():
             workload = self._workload(context)
             if not workload or not _has(workload, work):
-                return self._pass_over()
+                # To succeed would tell downstream DAGs that its table is loaded.
+                raise failure(
+                    "DPONE_TASK_NOT_IN_RELEASE",
+                    f"The deployment that this run began with has no task {work.id}.",
+                    f"Clear {pin} with its downstream tasks, to run the current deployment.",
+                    stage="airflow",
+                )
             arguments = run_arguments(context, spec, work, prefix)
             self._job = prepare_job(workload, work.step, arguments)
             transcript = Transcript(self._job.secrets)
@@ -111,12 +118,6 @@ class DponeOperator(BaseOperator):
         if pinned and pinned != current:
             self.log.warning("This run keeps an earlier deployment. Clear %s for the current.", pin)
         return Deployed.read(origin, pinned or current).workload(spec.dag_id)
-
-    def _pass_over(self) -> dict[str, Any]:
-        """Succeeds without work. Skipping would also skip the downstream tasks, which must run."""
-        self.log.warning("This task was deployed after the run began, so it has nothing to do.")
-        self.outlets = [asset for asset in self.outlets if "//table/" not in asset.uri]
-        return {"status": "skipped"}
 
 
 def _has(workload: Workload, work: Task) -> bool:

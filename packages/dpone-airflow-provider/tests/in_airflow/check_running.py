@@ -221,8 +221,9 @@ def test_a_run_keeps_the_release_that_it_began_with(tmp_path):
     tasks = deployed(tmp_path, "a", "b", "new")
     execute(tasks["b"], xcom)
     assert [each["name"] for each in last_call(tmp_path)["pack"]["plan"]["steps"]] == ["a", "b"]
-    assert execute(tasks["new"], xcom) == {"status": "skipped"}
-    assert tasks["new"].outlets == []
+    with pytest.raises(AirflowFailException, match="Clear dpone_release"):
+        execute(tasks["new"], xcom)
+    execute(tasks["new"], {"dpone_release": execute(tasks["dpone_release"])})
 
 
 def test_a_lone_task_is_retried_with_the_release_that_its_run_began_with(tmp_path):
