@@ -460,7 +460,7 @@ def test_mirroring_a_schema_then_recovering_and_verifying(reading, shop):
     reader = reading("operations", None)
     shop.execute("UPDATE orders SET total = 1, updated_at = now() WHERE id = 2")
     command, _, shown = reader.block("$ dpone verify").partition("\n")
-    assert reader.follow(command, status=1) == shown
+    assert reader.follow(command) == shown
     with Path("pipelines/shop/pipeline.yaml").open("a") as pipeline:
         pipeline.write(reader.block("verify: {"))
     assert "shop.verify" in reader.dpone("airflow", "preview")

@@ -72,6 +72,8 @@ def test_one_table_is_run_refreshed_and_verified_alone(cli, shop):
     assert statuses(cli(f"run {one}")) == {"orders": "loaded"}
     assert statuses(cli("status")) == {"notes": "never_run", "orders": "loaded"}
     shop.execute("UPDATE orders SET total = 1, updated_at = '2020-01-01' WHERE id = 2")
+    assert "shop.orders  behind" in cli(f"verify {one}", text=True)
+    shop.execute("CLUSTER orders USING orders_pkey")  # Its row versions now prove nothing.
     assert cli(f"verify {one}", 1, text=True) == (
         "process      target       result   in source  in target  queued\n"
         "shop/orders  shop.orders  differs          3          3       -\n"

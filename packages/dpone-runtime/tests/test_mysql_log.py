@@ -111,6 +111,7 @@ def test_keys_of_every_kind_find_their_rows_behind_values_of_every_kind(dw, my):
     dw.load(mirror := logged(my, key=key, column_types=as_text))
     with my.setting(binlog_row_metadata="MINIMAL"):  # MySQL's default.
         my.execute("DELETE FROM t WHERE id = 1; UPDATE t SET v = 'b' WHERE id = 2")
+    assert [(each.kind, each.count) for each in dw.verify(mirror).differences] == [("pending", 2)]
     assert dw.load(mirror).read_by == "log"
     assert dw.rows("id, v") == ["2|b", "3|a"]
     assert not dw.verify(mirror).differences

@@ -22,6 +22,7 @@ _MEANINGS = {
     "differing": "with differing values",
     "repeated": "repeated in the target",
     "unfit": "that a run would reject, not yet in the dead-letter queue",
+    "pending": "changed in the source since the last load",
 }
 
 
@@ -68,7 +69,10 @@ def _row(verdict: Verdict) -> list[Cell]:
     if verdict.errors:
         result = Span("differs" if verdict.differences else "not compared", "bad")
     else:
-        result = Span("holds more" if verdict.differences else "equal", "good")
+        kinds = {each.kind for each in verdict.differences}
+        result = Span(
+            "behind" if "pending" in kinds else "holds more" if kinds else "equal", "good"
+        )
     counts = (verdict.source_rows, verdict.target_rows, verdict.queued or None)
     return [label(verdict.pipeline, verdict.step), verdict.target, result, *map(figure, counts)]
 
@@ -81,7 +85,9 @@ def _details(verdict: Verdict, found: Difference) -> Iterator[Line]:
     if found.kind == "extra" and verdict.extra_expected:
         title += f". That is expected: {verdict.extra_expected}"
     yield from ("", (Span(label(verdict.pipeline, verdict.step), "bold"), title))
-    last = {"differing": "differs in", "unfit": "reason"}.get(found.kind, "")
+    last = {"differing": "differs in", "unfit": "reason", "pending": "differs in"}.get(
+        found.kind, ""
+    )
     rows = [[*map(nullable, e.values.values()), ", ".join(e.detail)] for e in found.examples]
     yield from indent(table([*found.examples[0].values, last], rows))
     if found.count > len(rows) and verdict.key:

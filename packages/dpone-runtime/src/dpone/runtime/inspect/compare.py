@@ -8,10 +8,11 @@ from dpone.runtime.clickhouse.keys import among
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.stage import Staged
+from dpone.runtime.inspect.pending import Pending
 from dpone.runtime.inspect.stored import Sides, as_stored
 from dpone.runtime.sources.field import Field
 
-Kind = Literal["missing", "extra", "differing", "repeated", "unfit"]
+Kind = Literal["missing", "extra", "differing", "repeated", "unfit", "pending"]
 
 
 class Example(Model):
@@ -31,7 +32,12 @@ class Difference(Model):
 
 
 def compare(
-    attempt: Attempt, staged: Staged, info: TableInfo, within: str, limit: int
+    attempt: Attempt,
+    staged: Staged,
+    info: TableInfo,
+    within: str,
+    limit: int,
+    pending: Pending | None,
 ) -> list[Difference]:
     """How the target's rows `within` a condition differ from the staged ones."""
     schema, target, fields = attempt.schema, attempt.step.target, attempt.compared
@@ -57,6 +63,10 @@ def compare(
             f" FROM ({_uneven(named, each)})"
             for each in slices
         ]
+    if pending:
+        explained = pending.explains(list(shown), [field.name for field in shown.values()])
+        marked = f"SELECT * REPLACE (if({explained}, 'pending', kind) AS kind)"
+        selects = [f"{marked} FROM ({each})" for each in selects]
     columns = "".join(f"{alias} {_type(field)}, " for alias, field in shown.items())
     columns += "kind String, copies UInt64, columns Array(String)"
     table = attempt.scratch.select_into("differences", selects, columns=columns)

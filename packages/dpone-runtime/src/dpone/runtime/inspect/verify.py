@@ -1,6 +1,7 @@
 """Stages a source as a run would, and reports how the target differs from it."""
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 
 from dpone.contracts.errors import DponeError, Problem, failure
@@ -16,6 +17,7 @@ from dpone.runtime.extract.lineage import is_current_row
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.extract.row_gates import queued_gates
 from dpone.runtime.inspect.compare import Difference, Example, compare
+from dpone.runtime.inspect.pending import find_pending
 from dpone.runtime.publish import cleanup, lease
 from dpone.runtime.request import Reporter, Request
 from dpone.runtime.sources.python.reader import open_without_python
@@ -52,7 +54,7 @@ class Verdict(Model):
 def judge_step(
     worker: Worker, step: Step, options: RunOptions, reporter: Reporter, limit: int, extra: bool
 ) -> Verdict:
-    """Its `errors` hold any failure, and any difference but `extra` rows that are expected."""
+    """Its `errors` hold any failure, and any difference but pending or expected `extra` rows."""
     try:
         worker.sessions.require_alive(step)
         found = verify_step(worker, step, options, reporter, limit)
@@ -64,10 +66,11 @@ def judge_step(
 
 
 def _judged(verdict: Verdict, allow_extra: bool) -> tuple[Problem, ...]:
-    only_expected = verdict.extra_expected and {d.kind for d in verdict.differences} == {"extra"}
-    if not verdict.differences or (only_expected and allow_extra):
+    real = [each for each in verdict.differences if each.kind != "pending"]
+    only_expected = verdict.extra_expected and {each.kind for each in real} == {"extra"}
+    if not real or (only_expected and allow_extra):
         return ()
-    counts = ", ".join(f"{each.count:,} {each.kind}" for each in verdict.differences)
+    counts = ", ".join(f"{each.count:,} {each.kind}" for each in real)
     return failure(
         "DPONE_VERIFY_DIFFERS",
         f"{verdict.target} differs from its source: {counts}.",
@@ -96,7 +99,7 @@ def verify_step(
     scratch = Scratch(request.catalogue.schema(request.client, table.schema_name), table.name)
     with lease.hold(scratch, lambda: reporter.progress("wait")):
         try:
-            return _compare(request, scratch, step, limit)
+            return _compare(request, worker.request(step, options, reporter), scratch, limit)
         finally:
             # The tables carry the target's prefix, so its next run drops any that stay.
             with suppress(DponeError):
@@ -117,11 +120,21 @@ def _only_reading(step: Step) -> Step:
     return step.model_copy(update={"target": target, "gates": tuple(queued_gates(step))})
 
 
-def _compare(request: Request, scratch: Scratch, step: Step, limit: int) -> Verdict:
+def _compare(request: Request, as_run: Request, scratch: Scratch, limit: int) -> Verdict:
+    """`as_run` is the request that a run would make, for which the checkpoint holds."""
+    step = as_run.step
     schema, table = scratch.schema, step.target.table
     listing = request.catalogue.listing(request.client, step.target, fresh=True)
     target = TargetState.of(listing.info, listing.entry, request.writer_name, step.target)
-    extracted = target.info and extract(request, ReadPlan(by_interval=True), scratch, target)
+    pending, extracted = None, None
+    if target.info:
+        # Both reads see one snapshot, so that no change falls between them.
+        with request.open_reader() as reader:
+            changes, whole = (
+                replace(each, open_reader=lambda: nullcontext(reader)) for each in (as_run, request)
+            )
+            pending = find_pending(changes, scratch, target)
+            extracted = extract(whole, ReadPlan(by_interval=True), scratch, target)
     if not (target.info and extracted):
         raise _unloaded("DPONE_TARGET_MISSING", f"{table} does not exist.")
     if (shape := extracted.attempt.shape).evolves:
@@ -144,7 +157,7 @@ def _compare(request: Request, scratch: Scratch, step: Step, limit: int) -> Verd
         source_rows=staged.read,
         target_rows=schema.count(table.name, within),
         queued=staged.read - staged.rows - sum(each.count for each in unfit),
-        differences=(*compare(attempt, staged, target.info, within, limit), *unfit),
+        differences=(*compare(attempt, staged, target.info, within, limit, pending), *unfit),
         extra_expected=_why_extra(step, bool(request.selected) and not inside),
     )
     lease.confirm(scratch)
