@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dpone.runtime.inspect.live import try_step
 from testbed.clickhouse import User, listener
 from testbed.fixtures_loads import append, file, merge, numbers, step, warehouse_at
 
@@ -16,6 +17,7 @@ def server():
     grants = re.findall(r"^(GRANT .*) TO etl;", MANUAL.read_text(), re.MULTILINE)
     users = {
         "etl": User(grants=[grant.replace("analytics.", "dw.") for grant in grants]),
+        "blind": User(grants=[g.replace("analytics.", "dw.") for g in grants if "SHOW" not in g]),
         "reader": User(grants=["GRANT SELECT ON dw.t"], filters={"dw.t": "id < 2"}),
         "filtered": User(filters={"dw.t": "id % 2 = 0"}),
     }
@@ -72,6 +74,24 @@ def test_they_are_enough_for_views_and_a_refresh_without_its_grant_only_warns(lo
         assert (dw.value("SELECT sum(n) FROM dw.sums"), dw.rows(table="b")) == (6, dw.rows())
         for mode in ("view", "full_refresh", "view"):
             dw.load(step(numbers(2), mode, into="model"))
+
+
+def test_they_show_what_other_databases_make_of_a_target(log_in, server):
+    load = merge(numbers(2))
+    with log_in("etl") as dw:
+        dw.load(merge(numbers(1)))
+        server.query("CREATE DATABASE other")
+        server.query(
+            "CREATE DICTIONARY other.d (id UInt64, v String) PRIMARY KEY id LAYOUT(FLAT())"
+            " SOURCE(CLICKHOUSE(DB 'dw' TABLE 't')) LIFETIME(0)"
+        )
+        assert [each.code for each in dw.load(load).warnings] == ["DPONE_CLICKHOUSE_DENIED"]
+        server.query("CREATE TABLE other.s (id UInt64) ENGINE = Null")
+        server.query("CREATE MATERIALIZED VIEW other.m TO dw.t AS SELECT id FROM other.s")
+        dw.refuse(merge(numbers(3)), "DPONE_MATERIALIZED_VIEW")
+    with log_in("blind") as dw, dw.worker(load) as worker:
+        found = try_step(worker, "shop", load, ())
+        assert [each.problem.code for each in found] == ["DPONE_TABLES_HIDDEN"]
 
 
 def test_a_readers_grant_and_row_filter_survive_a_swap(log_in):

@@ -74,6 +74,18 @@ def try_step(
                 require_swappable(_schema(request), listing.info, listing.feeders, step.target)
             if is_followed(request):
                 read_graph(request)
+            if not request.client.query("CHECK GRANT SHOW TABLES, SHOW COLUMNS ON *.*")[0][0]:
+                trial.warn(
+                    (
+                        "sink",
+                        "connection_id" if step.target.connection.airflow else "connection_ref",
+                    ),
+                    "DPONE_TABLES_HIDDEN",
+                    "dpone's user cannot see every definition, so a run may miss a dictionary or a"
+                    " refreshable view that reads a target, or a view that writes into one.",
+                    "Grant that user SHOW TABLES, SHOW COLUMNS ON *.*",
+                    of_connection=True,
+                )
     for source in trial.step.source.stored:
         if all(trial.reaches("source", ref) for ref in source.connections):
             keys = ("source", *source.written_at)
@@ -122,9 +134,12 @@ class _Trial:
         except DponeError as error:
             self.findings += (Finding(keys, problem, of_connection) for problem in error.problems)
 
-    def warn(self, keys: Keys, code: str, message: str, fix: str) -> None:
+    def warn(
+        self, keys: Keys, code: str, message: str, fix: str, *, of_connection: bool = False
+    ) -> None:
         [problem] = failure(code, message, fix, stage="check", exit_code=Exit.OK).problems
-        self.findings.append(Finding(keys, problem.model_copy(update={"severity": "warning"})))
+        warning = problem.model_copy(update={"severity": "warning"})
+        self.findings.append(Finding(keys, warning, of_connection))
 
     def reaches(self, side: str, ref: ConnectionRef) -> bool:
         key = "connection_id" if ref.airflow else "connection_ref"
