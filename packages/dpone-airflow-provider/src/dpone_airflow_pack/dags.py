@@ -148,7 +148,7 @@ def _dag(
         False,
         type="boolean",
         title="Drop archived",
-        description="Let those refreshes give up the rows of files that are no longer there.",
+        description="Let those refreshes give up the rows of archived files, and purged rows.",
     )
     return dag
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dpone.contracts.errors import DponeError
 from dpone.runtime import gates, look, losses
+from dpone.runtime.archive import require_archive_kept
 from dpone.runtime.extract.extract import Extracted, extract
 from dpone.runtime.publish.candidate import build_candidate
 from dpone.runtime.publish.commit import commit
@@ -38,6 +39,7 @@ def load(request: Request, when_locked: Callable[[], None]) -> None:
         # A step with a checkpoint meets its old rejects again whenever it must read everything.
         counted = target.writer.position and not request.options.replay
         require_within_limit(extracted, lock.state, target.writer.rejected if counted else None)
+        require_archive_kept(request, extracted, target)
         extracted = one_row_per_key(extracted)
         candidate = build_candidate(extracted, views.watching(strategy), target)
         _run_gates(request, extracted, candidate.table if candidate else None)

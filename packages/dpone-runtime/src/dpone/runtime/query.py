@@ -4,7 +4,6 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from dpone.contracts.lexer import tokenize
-from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.clickhouse.server import one_line
 from dpone.runtime.clickhouse.types import parse
@@ -31,8 +30,10 @@ def run_query(endpoint: Endpoint, text: str, limit: int) -> QueryResult:
             columns = tuple(name for name, *_ in described)
             types = tuple(one_line(of) for _, of, *_ in described)
             # Only text carries every type exactly over all three transports.
-            values = ", ".join(map(_as_text, columns, types))
-            rows = client.query(f"SELECT {values} FROM ({text}\n) LIMIT {limit + 1}")
+            values = ", ".join(f"{_as_text(n, of)} AS c{n}" for n, of in enumerate(types, 1))
+            # By position, since the names that the server makes up differ between statements.
+            whole = f"SELECT tuple(*) AS __dpone__row FROM ({text}\n)"
+            rows = client.query(f"SELECT {values} FROM ({whole}) LIMIT {limit + 1}")
         else:
             # SHOW, DESCRIBE and EXPLAIN cannot be described in their turn.
             rows = [tuple(v if v is None else str(v) for v in row) for row in client.query(text)]
@@ -41,8 +42,8 @@ def run_query(endpoint: Endpoint, text: str, limit: int) -> QueryResult:
     return QueryResult(columns, types, rows[:limit], len(rows) > limit)
 
 
-def _as_text(column: str, type: str) -> str:
-    of, name = parse(type), sql.name(column)
+def _as_text(position: int, type: str) -> str:
+    of, name = parse(type), f"tupleElement(__dpone__row, {position})"
     return f"toDecimalString({name}, {of.scale})" if of.family == "decimal" else f"toString({name})"
 
 

@@ -81,9 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--hook", metavar="ID", help="run only this hook of the one --step")
     add("--skip-hook", action="append", default=[], metavar="ID", help="a hook that runs elsewhere")
     add("--full-refresh", action="store_true", help="read everything again")
-    add(
-        "--drop-archived", action="store_true", help="with it, drop the rows of files that are gone"
-    )
+    add("--drop-archived", action="store_true", help="with it, drop archived and purged rows")
     add(
         "--verify", action="store_true", help="compare the targets with their sources; load nothing"
     )

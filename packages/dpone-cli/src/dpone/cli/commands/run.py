@@ -32,7 +32,7 @@ _STATUS_STYLES: dict[str, Style] = {
 @click.option(
     "--drop-archived",
     is_flag=True,
-    help="Let --full-refresh drop the rows of loaded files that are no longer there.",
+    help="Let --full-refresh drop the rows of files that are gone, and an append's purged rows.",
 )
 @options.interval
 @click.option(

@@ -4,6 +4,7 @@ ClickHouse's own casts round, wrap and clamp without a word, so each result is c
 the text that it came from.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,6 +26,10 @@ _MOMENT = sql.literal(
     r"^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)(:\d\d)?(?:\.(\d+))?)? ?(Z|[+-]\d\d(?::?\d\d)?)?$"
 )
 _BEYOND_9999 = sql.literal(r"^(-?infinity$|-\d+-\d\d-\d\d|\d{5,}-\d\d-\d\d)")
+_JSON_STRING = sql.literal(r'"(?:[^"\\]|\\.)*"')
+_JSON_SCALAR = sql.literal(r"\d[\d.]*(?:[eE][+-]?\d+)?|tru|fals")
+# Among a JSON type's arguments, any but a setting asks for values to be converted or skipped.
+_TYPED_PATH = re.compile(r"(^|,)[^=,]+(,|$)")
 
 
 @dataclass(frozen=True)
@@ -134,11 +139,12 @@ def _float(text: str, to: Type, let: Let) -> Parsed:
 
 
 def _same_number(value: str, text: str, is_number: str) -> str:
-    def digits(of: str) -> str:
-        return f"replaceRegexpAll({of}, '^[+-]?[0.]*|[0.]*([eE].*)?$|[.]', '')"
-
     shown = f"toString({value})"
-    return f"({shown} = {text} OR {is_number} AND {digits(shown)} = {digits(text)})"
+    return f"({shown} = {text} OR {is_number} AND {_digits(shown)} = {_digits(text)})"
+
+
+def _digits(number: str) -> str:
+    return f"replaceRegexpAll({number}, '^[+-]?[0.]*|[0.]*([eE].*)?$|[.]', '')"
 
 
 def _date_or_time(text: str, to: Type, server: Server, let: Let) -> Parsed:
@@ -208,6 +214,8 @@ def _composite(field: Field, raw_type: str, let: Let) -> Conversion:
         respelt = first.name in ("JSON", "Dynamic", "Variant", "AggregateFunction")
         if comparable or (field.typed_composite and not respelt):
             faults.append(_differ(value, text, let))
+        elif first.name == "JSON" and not _TYPED_PATH.search(first.arguments):
+            faults.append(_loses_a_number(value, text, let))
     elif raw_type != first.text:  # Arrays of text.
         value = let(_cast(staged, first.text))
         faults.append(_differ(_cast(value, raw_type), staged, let))
@@ -215,6 +223,17 @@ def _composite(field: Field, raw_type: str, let: Let) -> Conversion:
     if comparable and (field.source.wall_clock or not holds(to, first)):
         faults.append(_differ(result, value, let))
     return Conversion(result, " OR ".join(faults) or "0")
+
+
+def _loses_a_number(value: str, text: str, let: Let) -> str:
+    """Whether JSON lacks a number or a Boolean of its text. It keeps fractions as Float64."""
+
+    def scalars(json: str) -> str:
+        found = f"extractAll({json}, {_JSON_SCALAR})"
+        return f"arrayDistinct(arrayMap(__dpone__x -> {_digits('__dpone__x')}, {found}))"
+
+    given = let(scalars(f"replaceRegexpAll({text}, {_JSON_STRING}, '')"))
+    return f"length(arrayIntersect({given}, {scalars(f'toString({value})')})) < length({given})"
 
 
 def _differ(one: str, other: str, let: Let) -> str:

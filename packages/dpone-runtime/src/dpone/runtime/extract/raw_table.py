@@ -17,7 +17,9 @@ _REJECTS = "__dpone__key String, __dpone__reason String, __dpone__row Map(String
 _SETTINGS = (
     # Lazy evaluation repeats the work that branches share, which makes a date 40 times as slow.
     "short_circuit_function_evaluation = 'disable', cast_string_to_date_time_mode = 'basic',"
-    " precise_float_parsing = 1"
+    " precise_float_parsing = 1,"
+    # A cast to JSON would drop the offset of a text that looks like a time, and mend 30 February.
+    " input_format_try_infer_dates = 0, input_format_try_infer_datetimes = 0"
 )
 
 

@@ -1,5 +1,6 @@
 """Writes a declared TTL so that it takes no row whose time is NULL, or too far ahead to count."""
 
+import re
 from collections.abc import Mapping
 
 from dpone.contracts.design import listed
@@ -8,6 +9,12 @@ from dpone.runtime.clickhouse.types import Type
 
 _ACTIONS = ("DELETE", "TO", "RECOMPRESS", "WHERE", "GROUP")
 _NEVER = "toDate('2105-12-31')"  # A DateTime ends in 2106.
+_SPAN = re.compile(
+    r"INTERVAL\s+'?(?P<n>\d+)'?\s*(?P<unit>[a-z]+)"
+    r"|(?:toInterval|add)(?P<named>[a-z]+)\((?:[^,()]*,)?\s*(?P<argument>\d+)\s*\)",
+    re.IGNORECASE,
+)
+_IN_A_YEAR = {"year": 1, "quarter": 4, "month": 12, "week": 52, "day": 365, "hour": 365 * 24}
 
 
 def safe_ttl(ttl: str, columns: Mapping[str, Type]) -> str:
@@ -36,4 +43,18 @@ def _unless_wrapped(time: str, dates: list[str]) -> str:
         return time
     years = ", ".join(f"toYear({sql.name(name)})" for name in dates)
     earliest = years if len(dates) == 1 else f"least({years})"
-    return f"if(toYear({time}) + 1 < {earliest}, {_NEVER}, {time})"
+    wrapped = f"toYear({time}) + 1 < {earliest}"
+    # ClickHouse 25.8 can wrap so far that the result is after the start again.
+    if (span := _years(time)) > 100:
+        wrapped += f" OR {earliest} + {span} > 2105"
+    return f"if({wrapped}, {_NEVER}, {time})"
+
+
+def _years(time: str) -> int:
+    """About how many years the longest interval in the expression has."""
+    spans = (
+        int(found["n"] or found["argument"]) // _IN_A_YEAR[unit]
+        for found in _SPAN.finditer(time)
+        if (unit := (found["unit"] or found["named"]).lower().removesuffix("s")) in _IN_A_YEAR
+    )
+    return max(spans, default=0)

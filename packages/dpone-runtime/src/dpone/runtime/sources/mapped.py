@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
+from itertools import product
 
 import pyarrow as pa
 
@@ -21,6 +22,7 @@ from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.sources import masks
 from dpone.runtime.sources.changes import Checkpoint, Read, ServerSelect, Source
 from dpone.runtime.sources.field import Field
+from dpone.runtime.sources.mask_copies import require_no_copy
 from dpone.runtime.sources.masked_errors import hiding_values
 from dpone.runtime.sources.source import Column, Window
 
@@ -32,8 +34,9 @@ class ColumnMap:
     step: Step
     bindings: Bindings
 
-    def wrap(self, source: Source) -> Source:
-        return _MappedSource(source, self) if self.step.target.maps_columns else source
+    def wrap(self, source: Source, known: Sequence[str] = ()) -> Source:
+        """`known` are the columns that the last load had."""
+        return _MappedSource(source, self, known) if self.step.target.maps_columns else source
 
     def in_target_names(self) -> Step:
         """The step for those who read the wrapped source, which has chosen the columns."""
@@ -124,6 +127,7 @@ class WantedTypes(dict[str, str]):
 class _MappedSource:
     inner: Source
     map: ColumnMap
+    known: Sequence[str]
     originals: dict[str, Column] = field(default_factory=dict)
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
@@ -147,6 +151,8 @@ class _MappedSource:
         step = self.map.step
         # A column of NULLs is not even read, unless no other could give the number of rows.
         asked = [each for each in fields if step.target.mask.get(each.name) != "null"] or fields
+        if self._unvetted(fields):  # They are compared with each masked column that can be read.
+            asked = [each for each in fields if each in asked or self.originals[each.name].type]
         originals = {each.name: self._original(each) for each in asked}
         with self._hiding_values():
             read = inner(list(originals.values()))
@@ -168,6 +174,15 @@ class _MappedSource:
                 )
         return read
 
+    def _unvetted(self, fields: Sequence[Field]) -> list[str]:
+        """The new columns that would arrive in clear, beside masked ones, with nobody's consent."""
+        target = self.map.step.target
+        if not (self.known and target.mask) or target.contracted:
+            return []
+        seen = {*self.known, *target.mask, *target.column_types}
+        own = {name for name, column in self.originals.items() if not column.bookkeeping}
+        return [each.name for each in fields if each.name in own - seen]
+
     def _original(self, field: Field) -> Field:
         # With no file to describe, the fields are the target's own, and no row will come.
         column = self.originals.get(field.name, field.source)
@@ -188,8 +203,11 @@ class _MappedSource:
                     return masks.hashed(batch.column(names[name]), of, self.map.digest)
             return batch.column(names[name])
 
+        suspects = list(product(self._unvetted(fields), names.keys() & self.map.step.target.mask))
         with self._hiding_values():
             for batch in batches:
+                for new, masked in suspects:
+                    require_no_copy(new, batch[names[new]], masked, batch[names[masked]])
                 yield pa.record_batch({each.name: values(batch, each.name) for each in fields})
 
     def _select(
@@ -236,9 +254,12 @@ def _require(
             near = [each for each in known if each == spelt(name) or each.lower() == name.lower()]
             near += get_close_matches(name, known)
             side = "target" if key == "mask" else "source"
+            otherwise = "Correct the name, or remove it."
+            if key == "mask":
+                otherwise = "Correct the name. If the source has renamed it, mask the new name."
             raise failure(
                 "DPONE_COLUMN_UNKNOWN",
                 f"No loaded column is called {name} in the {side}, but {key} names it.",
-                f"Did you mean {near[0]}?" if near else "Correct the name, or remove it.",
+                f"Did you mean {near[0]}?" if near else otherwise,
                 stage="stage",
             )

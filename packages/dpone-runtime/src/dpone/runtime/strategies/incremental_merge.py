@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from dpone.contracts.plan import Target
+from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.extract.extract import LARGE_ROWS, Extracted
 from dpone.runtime.extract.lineage import lineage_types
@@ -81,7 +82,9 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
     schema, scratch, key = attempt.schema, attempt.scratch, attempt.key
     held = attempt.current(base.name)
     digest, version = f"reinterpretAsUInt128({sql.row(f.name for f in attempt.compared)})", "0"
-    if not extracted.read.current and attempt.step.source.cursor:
+    # A database shows each row as it is now, but a file or an interval may be older than ours.
+    may_be_old = not extracted.read.current or isinstance(extracted.read.covers, Interval)
+    if may_be_old and attempt.step.source.cursor:
         version = sql.name(attempt.step.source.cursor)
     rewrites = _writes_every_row(extracted, target)
 
@@ -102,7 +105,6 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
     if not rewrites:
         differs += " AND (count() != 2 OR groupBitXor(__dpone__row) != 0)"
     if version != "0":
-        # A database shows each row as it is now, but a file may be older than the target.
         new, old = (f"maxOrNullIf(__dpone__version, __dpone__staged = {n})" for n in (1, 0))
         differs += f" AND NOT ifNull({old} > {new}, 0)"
     both = f"{ours} UNION ALL {theirs}"

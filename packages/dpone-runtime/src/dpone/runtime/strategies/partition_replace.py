@@ -17,6 +17,7 @@ from dpone.runtime.sources.interval import bound, in_utc, next_midnight, zone_of
 from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.sources.source import Window
 from dpone.runtime.strategies.strategy import Change, Strategy, all_rows
+from dpone.runtime.strategies.whole_days import require_whole_days
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -24,11 +25,18 @@ from dpone.runtime.target.state import ExistingTable
 def replace_part(extracted: Extracted, target: ExistingTable, writer: Writer) -> Change:
     """With a cursor, an interval is replaced whatever the size of a partition."""
     attempt, staged, covers = extracted.attempt, extracted.staged.table, extracted.read.covers
-    if inside := covered_rows(extracted):
+    interval, inside = covers if isinstance(covers, Interval) else None, covered_rows(extracted)
+    times = [n for n, c in target.info.columns.items() if c.partitions and c.type.temporal]
+    time = attempt.step.source.cursor if inside else next(iter(times), None)
+    if interval and time and target.info.columns[time].type.family == "date":
+        require_whole_days(attempt, staged, target.info.name, time, interval)
+    if inside:
         _require_cursor_unfolded(attempt, target.info)
         return _replace_rows(attempt, staged, inside)
-    interval = covers if isinstance(covers, Interval) else None
-    return _replace_partitions(attempt, staged, target.info, interval)
+    partitions = partitions_of(attempt.schema, staged)
+    if interval and time:
+        _require_partitions_match(extracted, target.info, partitions, time, interval)
+    return _replace_rows(attempt, staged, partitions=partitions)
 
 
 def covered_rows(extracted: Extracted) -> str | None:
@@ -71,33 +79,45 @@ def _replace_rows(
     return Change([rows], remove, partitions, rows.count)
 
 
-def _replace_partitions(
-    attempt: Attempt, staged: str, base: TableInfo, interval: Interval | None
-) -> Change:
-    """Replaces every partition that has staged rows. `interval` is one that the SQL selected."""
-    schema, partitions = attempt.schema, partitions_of(attempt.schema, staged)
-    times = [n for n, c in base.columns.items() if c.partitions and c.type.temporal]
-    if interval and partitions and times:
-        start, end = (f"toDateTime({int(t.timestamp())})" for t in (interval.start, interval.end))
-        name = sql.name(times[0])
-        outside = f"({name} < {start} OR {name} >= {end})"
-        if base.columns[times[0]].type.family == "date":
-            outside = f"({name} < toDate({start}) OR {name} > toDate({end} - 1))"
-        if schema.count(staged, outside):
-            # The SQL looks past its interval, so it stands for all the days that it gave.
-            day, ours = f"toDate32({name})", schema.sql(staged)
-            first, last = (f"(SELECT {edge}({day}) FROM {ours})" for edge in ("min", "max"))
-            outside += f" AND ({day} < {first} OR {day} > {last})"
-        if lost := schema.count(base.name, f"{base.within(partitions)} AND {outside}"):
-            raise failure(
-                "DPONE_PARTITION_WIDER_THAN_INTERVAL",
-                f"The SQL selects one interval, but its partitions of {attempt.step.target.table}"
-                f" also hold {lost:,} rows from outside it, which would be lost.",
-                f"Set source.options.incremental_column: {times[0]} to replace only the interval.",
-                stage="publish",
-                exit_code=Exit.SAFETY,
-            )
-    return _replace_rows(attempt, staged, partitions=partitions)
+def _require_partitions_match(
+    extracted: Extracted, base: TableInfo, partitions: Sequence[str], time: str, interval: Interval
+) -> None:
+    """The `partitions` that have staged rows must hold the SQL's `interval`, and nothing else."""
+    attempt, staged = extracted.attempt, extracted.staged.table
+    schema, table, name = attempt.schema, attempt.step.target.table, sql.name(time)
+    fix = f"Set source.options.incremental_column: {time} to replace exactly the interval."
+    start, end = (f"toDateTime({int(t.timestamp())})" for t in (interval.start, interval.end))
+    outside = f"({name} < {start} OR {name} >= {end})"
+    if base.columns[time].type.family == "date":
+        outside = f"({name} < toDate({start}) OR {name} > toDate({end} - 1))"
+    if looks_past := schema.count(staged, outside):
+        # The SQL then stands for all the days that it gave.
+        day, ours = f"toDate32({name})", schema.sql(staged)
+        first, last = (f"(SELECT {edge}({day}) FROM {ours})" for edge in ("min", "max"))
+        outside += f" AND ({day} < {first} OR {day} > {last})"
+    if partitions and (lost := schema.count(base.name, f"{base.within(partitions)} AND {outside}")):
+        raise failure(
+            "DPONE_PARTITION_WIDER_THAN_INTERVAL",
+            f"The SQL selects one interval, but its partitions of {table} also hold {lost:,} rows"
+            " from outside it, which would be lost.",
+            fix,
+            stage="publish",
+            exit_code=Exit.SAFETY,
+        )
+    # A file that is gone has been archived, and its rows stay.
+    if looks_past or not extracted.read.current or time not in attempt.shape.names:
+        return
+    inside = _selected_rows(attempt, attempt.shape.field(time), interval, staged)
+    if stale := schema.count(base.name, f"({inside}) AND NOT {base.within(partitions)}"):
+        # They are not deleted, since the SQL may pick its rows by another column.
+        raise failure(
+            "DPONE_PARTITION_EMPTIED",
+            f"The SQL gave no rows for partitions in which {table} has {stale:,} rows of this"
+            " interval, so those would stay.",
+            f"{fix} If the source has purged them, leave this interval as it is.",
+            stage="publish",
+            exit_code=Exit.SAFETY,
+        )
 
 
 def _selected_rows(attempt: Attempt, field: Field, interval: Interval, staged: str) -> str:

@@ -39,7 +39,8 @@ class Listing:
     """A target as it was a moment ago, with no lock held.
 
     It is `busy` if a run has tables beside it. `feeders` are the views that write into it, and it
-    `has_readers` if any names it. `contents` are there if a look can use them.
+    `has_readers` if any names it. `contents` are there if a look can use them. Its last load
+    knew it as `loaded_as`.
     """
 
     info: TableInfo | None
@@ -49,6 +50,7 @@ class Listing:
     busy: bool
     contents: Contents | None
     read_entry: Callable[[], Entry]
+    loaded_as: str | None
     at: float = field(default_factory=time.monotonic)
 
     @cached_property
@@ -144,7 +146,7 @@ class Catalogue:
         self, client: Client, target: Target, names: list[str]
     ) -> Iterable[tuple[str, Listing]]:
         schema, state = (self.schema(client, name) for name in _place(target))
-        infos, entries = describe_tables(schema, names), {}
+        infos, entries, loaded_as = describe_tables(schema, names), {}, {}
         work_tables, views = schema.ask(
             f"SELECT name FROM system.tables WHERE database = {sql.literal(schema.name)}"
             " AND startsWith(name, '__dpone_')",
@@ -153,7 +155,8 @@ class Catalogue:
         )
         if infos and JOURNAL in self.state_tables(client, state.name):
             uuids = (info.uuid for info in infos.values())
-            entries = dict(client.query(journal.select_entries(state, *uuids)))
+            for uuid, text, label in client.query(journal.select_entries(state, *uuids)):
+                entries[uuid], loaded_as[uuid] = text, label
         small = [n for n, info in infos.items() if '"fingerprint"' in entries.get(info.uuid, "")]
         contents = read_contents(schema, small) if small and self._looking else {}
         fed = [(view, found.groups()) for view, create in views if (found := _FEEDS.match(create))]
@@ -177,6 +180,7 @@ class Catalogue:
                     any(table.startswith(prefix) for (table,) in work_tables),
                     contents.get(name),
                     partial(journal.parse_entry, state, uuid, entries.get(uuid)),
+                    loaded_as.get(uuid),
                 ),
             )
 

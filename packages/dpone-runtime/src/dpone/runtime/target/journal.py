@@ -167,10 +167,10 @@ def definition(state: Schema) -> str:
 
 
 def select_entries(state: Schema, *uuids: str) -> str:
-    """The query for each UUID and the text of its entry."""
+    """The query for each UUID, the text of its entry, and the name that was loaded."""
     return (
-        f"SELECT table_uuid, argMax(entry, sequence) FROM {state.sql(JOURNAL)}"
-        f" WHERE table_uuid IN ({sql.literals(uuids)}) GROUP BY table_uuid"
+        "SELECT table_uuid, argMax(entry, sequence), argMax(target, sequence)"
+        f" FROM {state.sql(JOURNAL)} WHERE table_uuid IN ({sql.literals(uuids)}) GROUP BY 1"
     )
 
 

@@ -14,6 +14,7 @@ from dpone.runtime.clickhouse.tables import TableInfo, describe_tables
 from dpone.runtime.request import Request
 from dpone.runtime.target.checks import require_replicated_alike
 from dpone.runtime.views.query import Query
+from dpone.runtime.views.renamed import require_views_moved
 
 BYPASS = "sink.options.materialized_views: bypass"
 
@@ -89,10 +90,16 @@ def is_inner(name: str) -> bool:
 
 
 def is_followed(request: Request) -> bool:
-    """Whether views may read the target, and the pipeline leaves their work to dpone."""
+    """Whether views may read the target, and the pipeline leaves their work to dpone.
+
+    Fails if one still reads it under an earlier name.
+    """
     target = request.step.target
     wanted = target.materialized_views not in ("bypass", "fail")
-    return wanted and request.catalogue.listing(request.client, target).has_readers
+    listing = request.catalogue.listing(request.client, target)
+    if wanted and listing.loaded_as and listing.loaded_as != str(target.table):
+        require_views_moved(request, listing.loaded_as)
+    return wanted and listing.has_readers
 
 
 def read_graph(request: Request) -> Graph:

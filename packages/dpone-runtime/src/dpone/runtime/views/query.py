@@ -87,6 +87,18 @@ class Query:
                     changes.append((self.tokens[final].start, self.tokens[final].end, ""))
         return sql.replaced(self.text, changes)
 
+    def renaming(self, old: Table, new: Table) -> str:
+        """The SELECT with one table in another's place. A column may still go by the old name."""
+        changes = []
+        for at in (at for at, found in self._pairs() if found == old):
+            text = sql.table(new)
+            if self._word(at + 3) == ".":
+                text = sql.name(old.name)
+            elif self._word(at - 1) in ("FROM", "JOIN") and self._word(at + 3) != "AS":
+                text += f" AS {sql.name(old.name)}"
+            changes.append((self.tokens[at].start, self.tokens[at + 2].end, text))
+        return sql.replaced(self.text, changes)
+
     def volatile_call(self, functions: Functions) -> str | None:
         calls = _calls(self.tokens)
         return next((n for n in calls if _VOLATILE.fullmatch(n) or n in functions.volatile), None)
