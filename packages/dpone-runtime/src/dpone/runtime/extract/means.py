@@ -83,7 +83,7 @@ def open_source(
         if plan.by_key and (by_cursor or by_versions or log):
             facts = _log_evidence(step, target) if log else {}
             source = TrackedSource(source, scan, history, request.origin, by_versions, log, facts)
-        yield request.columns.wrap(source), partial(guessing_types, reader)
+        yield request.columns.wrap(source, writer.columns), partial(guessing_types, reader)
 
 
 def why_not_by_cursor(step: Step) -> str:
