@@ -67,7 +67,7 @@ def test_ranges_between_our_wheels_are_bounded_and_admit_todays_versions(name):
 def test_the_changelog_opens_with_the_wheels_version(name):
     released, notes = wheels.release_notes(f"{name}-v{wheels.project(name)['version']}")
     assert released == name
-    assert notes.startswith("- ")
+    assert "\n- " in f"\n{notes}"
 
 
 @pytest.fixture

@@ -79,7 +79,19 @@ def prepare_environment() -> None:
         _set_up(python, "-m", "pip", "install", "--quiet", "--no-compile", *INSTALLERS)
         stamp.write_text(wanted)
     _set_up(HATCH / "bin/hatch", "--data-dir", HATCH / "data", "run", "default:python", "-c", "0")
+    follow_versions()
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+
+
+def follow_versions() -> None:
+    """Hatch does not install a wheel of ours again when only its version has changed."""
+    for installed in BIN.parent.glob("lib/*/site-packages/dpone_*.dist-info"):
+        name, _, version = installed.stem.partition("-")
+        folder = ROOT / "packages" / name.replace("_", "-")
+        project = folder / "pyproject.toml"
+        if project.exists() and f'\nversion = "{version}"' not in project.read_text():
+            install = ["pip", "install", "--quiet", "--no-deps", "--python", BIN / "python"]
+            _set_up(BIN / "uv", *install, "--editable", folder)
 
 
 def install_spark() -> None:

@@ -45,7 +45,7 @@ def test_every_command_has_help(cli, name):
 
 
 def test_version(cli):
-    assert cli("--version").out == "dpone 0.1.0\n"
+    assert cli("--version").out == "dpone 0.2.0\n"
 
 
 @pytest.mark.parametrize(
