@@ -1,5 +1,6 @@
 """What each release has stored, in stored/<version>, still opens and means the same."""
 
+import hmac
 import json
 import os
 import shutil
@@ -18,15 +19,20 @@ from dpone.contracts.pack import parse_pack
 from dpone.contracts.release import dag_file, pack_file
 from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.connections.endpoint import Endpoint
+from testbed import bucket as moto
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/project"))
 MODES = {"erp": "classic", "events": "folder", "orders": "flow", "paid": "flow", "totals": "python"}
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def of(versions):
+    return pytest.mark.parametrize("stored", versions, ids=lambda each: each.name, indirect=True)
+
+
+@pytest.fixture
 def stored(request, tmp_path, monkeypatch):
     """A copy of one version's samples, with its project as the current folder."""
-    folder = shutil.copytree(request.param, tmp_path / "stored")
+    folder = shutil.copytree(request.param, tmp_path / request.param.name)
     monkeypatch.chdir(folder / "project")
     for name in [name for name in os.environ if name.startswith(("DPONE_", "AIRFLOW_CONN_"))]:
         monkeypatch.delenv(name)
@@ -65,21 +71,36 @@ def release(stored):
     return deployment, store.index(deployment.release), store.release_path(deployment.release)
 
 
+def runtime(stored, *arguments):
+    """Runs a pack on the stored tables, and returns its steps' reports by name."""
+    result = subprocess.run(
+        [Path(sys.executable).with_name("dpone-runtime"), *arguments],
+        env=os.environ | {"DPONE_CONN_WAREHOUSE": f"chdb://{stored}/project/.dpone/data"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return {each["step"]: each for each in json.loads(result.stdout)["steps"]}
+
+
+@of(VERSIONS)
 def test_the_project_compiles_to_what_it_did(stored, cli):
     assert cli("check")["warnings"] == []
     _, index, folder = release(stored)
-    assert {name: each.authoring_mode for name, each in index.pipelines.items()} == MODES
+    assert {name: index.pipelines[name].authoring_mode for name in MODES} == MODES
     modified = cli("plan", "--select", "state:modified", "--state", folder)["plans"]
     # In 0.1, a SQL step did not yet hold its inputs to their models.
-    assert [plan["pipeline"] for plan in modified] in ([], ["totals"])
+    assert [plan["pipeline"] for plan in modified] == (["totals"] if stored.name == "0.1" else [])
     cli("init", "pipeline", "customers", "--recipe", "copy")
     assert cli("plan", "customers")["plans"][0]["steps"][0]["name"] == "customers"
 
 
+@of(VERSIONS)
 def test_its_test_file_passes(cli):
     assert "unknown_status_is_rejected" in json.dumps(cli("test"))
 
 
+@of(VERSIONS)
 def test_the_deployment_opens_and_can_be_returned_to(stored, cli):
     deployment, index, folder = release(stored)
     assert deployment.bindings.connections["erp"].password.env == "ERP_PASSWORD"
@@ -88,7 +109,8 @@ def test_the_deployment_opens_and_can_be_returned_to(stored, cli):
         path, wheel = folder / pack_file(name), "dpone-airflow-provider"
         pack = parse_pack(read_artifact(path, each.pack_sha256), path, wheel=wheel)
         dag = read_document(DagSpec, folder / dag_file(name), wheel=wheel, digest=each.dag_sha256)
-        assert (pack.plan.pipeline, pack.dag) == (name, dag)
+        assert (pack.plan.pipeline, dag.dag_id) == (name.removesuffix(".verify"), name)
+        assert dag.verifies if name.endswith(".verify") else dag == pack.dag
     cli("airflow", "deploy", stored, "--env", "dev")
     assert release(stored)[0] != deployment
     cli("airflow", "rollback", stored)
@@ -96,17 +118,13 @@ def test_the_deployment_opens_and_can_be_returned_to(stored, cli):
 
 
 @pytest.mark.slow
+@of(VERSIONS)
 def test_the_runtime_runs_the_pack(stored, sql):
-    result = subprocess.run(
-        [Path(sys.executable).with_name("dpone-runtime"), stored / "airflow-pack.json"],
-        env=os.environ | {"DPONE_CONN_WAREHOUSE": f"chdb://{stored}/project/.dpone/data"},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
+    runtime(stored, stored / "airflow-pack.json")
     assert sql("SELECT id FROM marts.paid") == [(1,)]
 
 
+@of(VERSIONS)
 def test_the_tables_are_read_and_a_run_continues_from_their_watermark(cli, sql):
     [status] = cli("status", "orders")["steps"]
     assert (status["status"], status["audited"], status["rows_read"]) == ("loaded", True, 3)
@@ -130,6 +148,49 @@ def test_the_tables_are_read_and_a_run_continues_from_their_watermark(cli, sql):
     ) == [([1, 3, 4], 2, 2)]
 
 
+@pytest.mark.slow
+@of(VERSIONS[1:])
+def test_the_runtime_runs_a_portable_step(stored, sql):
+    runtime(stored, release(stored)[2] / pack_file("totals"))
+    assert sql("SELECT * FROM marts.totals ORDER BY status") == [("paid", 1), ("placed", 1)]
+
+
+@pytest.mark.slow
+@of(VERSIONS[1:])
+def test_a_pack_continues_a_log_a_ledger_a_history_and_a_rollup(stored, cli, sql, pg, monkeypatch):
+    found = {each["step"]: each for each in cli("status", "web", "--env", "pr")["steps"]}
+    assert {each["health"] for each in found.values()} == {"ok"}
+    assert found["visits"]["files"] == 102
+
+    # This is another server, so the log's stored position must not be trusted.
+    pg.execute(
+        "CREATE TABLE sales (id int PRIMARY KEY, day date NOT NULL, amount int NOT NULL);"
+        "INSERT INTO sales VALUES (1, '2025-01-01', 10), (2, '2025-01-01', 30)"
+        ", (4, '2025-01-03', 7)"
+    )
+    with moto.bucket() as lake:
+        variables = {"DPONE_CONN_SITE": pg.url, "DPONE_CONN_LAKE": lake.url(), "MASK_KEY": "k"}
+        for name, value in (variables | moto.ENVIRONMENT).items():
+            monkeypatch.setenv(name, value)
+        cli("changes", "setup", "web", "--apply", "--env", "pr")
+        lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,team\n")
+        for number in (7, 101, 102):  # In the ledger's table, in the journal, and new.
+            lake.put(f"visits/{number}.csv", f"id\n{number}\n")
+        pack = release(stored)[2] / pack_file("web")
+        reports = runtime(stored, pack, "--bindings", stored / "bindings.json")
+        assert lake.fetched() == ["members.csv", "visits/102.csv"]
+
+    assert reports["takings"]["status"] == "unchanged"
+    totals = "SELECT (SELECT count() FROM pr1_web.visits), sum(cents) FROM pr1_web.takings"
+    assert sql(totals) == [(103, 4700)]
+    email = hmac.digest(b"k", b"anna@example.com", "sha256").hex()
+    assert sql(
+        "SELECT email, plan, __dpone__valid_to IS NULL FROM pr1_web.members"
+        " ORDER BY __dpone__valid_from"
+    ) == [(email, "free", False), (email, "paid", False), (email, "team", True)]
+
+
+@of(VERSIONS[:1])
 def test_a_newer_journal_entry_asks_for_an_upgrade(cli, sql):
     sql(
         "INSERT INTO etl_state.dpone_journal SELECT * REPLACE (sequence + 1 AS sequence,"
@@ -144,6 +205,7 @@ def test_a_newer_journal_entry_asks_for_an_upgrade(cli, sql):
         assert error["fixes"][0]["description"].startswith("Upgrade dpone-runtime")
 
 
+@of(VERSIONS[:1])
 def test_new_tables_name_their_formats(cli, sql):
     sql("DROP DATABASE etl_state SYNC", "SELECT 1")
     cli("run", "orders")

@@ -1,5 +1,6 @@
 """Given a folder with a project/, records beside it what this version of dpone stores for it."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,29 +10,57 @@ from tempfile import TemporaryDirectory
 
 import chdb.state
 
+sys.path.insert(0, str(Path(__file__).parents[2] / "tools"))
+from testbed import bucket as moto
+from testbed.postgres import postgres_server
+
 SOURCE = """
 CREATE DATABASE shop;
 CREATE TABLE shop.orders (id Int64, status String, updated_at DateTime('UTC')) ORDER BY id;
 INSERT INTO shop.orders VALUES (1, 'paid', '2025-01-01 10:00:00'),
   (2, 'lost', '2025-01-02 10:00:00'), (3, 'placed', '2025-01-03 10:00:00')
 """
+SALES = """
+CREATE TABLE sales (id int PRIMARY KEY, day date NOT NULL, amount int NOT NULL);
+INSERT INTO sales VALUES (1, '2025-01-01', 10), (2, '2025-01-01', 20), (3, '2025-01-02', 5)
+"""
+
+
+def dpone(line: str, project: Path, **variables: str) -> None:
+    command = [Path(sys.executable).with_name("dpone"), *line.split()]
+    subprocess.run(command, cwd=project, env=os.environ | variables, check=True)
 
 
 def record(folder: Path, project: Path) -> None:
-    def dpone(*words: str) -> None:
-        subprocess.run([Path(sys.executable).with_name("dpone"), *words], cwd=project, check=True)
-
     shutil.copytree(folder / "project", project)
-    dpone("airflow", "deploy", "dags", "--env", "prod")
+    dpone("airflow deploy dags --env prod", project)
     shutil.rmtree(folder / "dpone_store", ignore_errors=True)
     shutil.copytree(project / "dags/dpone_store", folder / "dpone_store")
-    dpone("gitops", "airflow", "pack", "paid")
-    shutil.copy(project / ".dpone/gitops/airflow/paid/airflow-pack.json", folder)
+    dpone("gitops airflow pack paid --env pr", project)
+    for name in ("airflow-pack.json", "bindings.json"):
+        shutil.copy(project / ".dpone/gitops/airflow/paid" / name, folder)
     with closing(chdb.state.connect(str(project / ".dpone/data"))) as engine:
         engine.query(SOURCE)
-    dpone("run", "orders")
+    dpone("run orders", project)
+    load_under_a_prefix(project)
     with closing(chdb.state.connect(str(project / ".dpone/data"))) as engine:
         (folder / "tables.sql").write_text(";\n\n".join(statements(engine)) + ";\n")
+
+
+def load_under_a_prefix(project: Path) -> None:
+    """Runs `web` twice, so that its history has two versions, and its log a change."""
+    with postgres_server() as site, moto.bucket() as lake:
+        variables = {"DPONE_CONN_SITE": site.url, "DPONE_CONN_LAKE": lake.url(), "MASK_KEY": "k"}
+        site.execute(SALES)
+        lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,free\n")
+        for number in range(101):  # The journal itself would hold 100.
+            lake.put(f"visits/{number}.csv", f"id\n{number}\n")
+        for line in ("changes setup web --apply", "run web"):
+            dpone(f"{line} --env pr", project, **variables, **moto.ENVIRONMENT)
+        site.execute("UPDATE sales SET amount = 25 WHERE id = 2")
+        lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,paid\n")
+        lake.put("visits/101.csv", "id\n101\n")
+        dpone("run web --env pr", project, **variables, **moto.ENVIRONMENT)
 
 
 def statements(engine):
@@ -39,11 +68,15 @@ def statements(engine):
         return engine.query(query, form).bytes().decode().strip()
 
     engine.query("SET show_table_uuid_in_table_create_query_if_not_nil = 1")
-    for database in ("shop", "analytics", "etl_state"):
+    for database in ("shop", "analytics", "etl_state", "pr1_web", "pr1_etl_state"):
         yield f"CREATE DATABASE {database}"
-        for name in text(f"SHOW TABLES FROM {database}").splitlines():
+        # Views come last, or the inserts would pass through them again.
+        tables = (
+            f"SELECT name, engine LIKE '%View' FROM system.tables WHERE database = '{database}'"
+        )
+        for name, is_view in map(str.split, text(f"{tables} ORDER BY 2, 1").splitlines()):
             yield text(f"SHOW CREATE TABLE {database}.{name}")
-            if rows := text(f"SELECT * FROM {database}.{name}", "Values"):
+            if is_view == "0" and (rows := text(f"SELECT * FROM {database}.{name}", "Values")):
                 yield f"INSERT INTO {database}.{name} VALUES\n{rows}"
 
 

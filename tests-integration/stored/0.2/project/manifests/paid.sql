@@ -1,0 +1,1 @@
+SELECT id FROM analytics.orders WHERE status = 'paid'
