@@ -10,7 +10,7 @@ from dpone.contracts.model import Model
 from dpone.gitops.dependencies import Node as ProcessId
 from dpone.manifest.graph import reach, reverse
 from dpone.runtime.gates import SUCH_AS
-from dpone.runtime.inspect.history import FailedGate, History
+from dpone.runtime.inspect.history import FailedGate, History, Load
 from dpone.runtime.inspect.status import Status
 
 Health = Literal["failed", "stale", "unknown", "never_run", "warning", "ok"]
@@ -65,15 +65,14 @@ def judge(
     known = {id: status for id, status in statuses.items() if status}
     readers = reverse({id: lineage.feeders(each) for id, each in processes.items()})
     waiters = reverse({id: lineage.blockers(each) for id, each in processes.items()})
-    newer = {id: _newer_inputs(lineage, processes[id], known) for id in known}
+    newer = {id: _newer_inputs(lineage, processes[id], known, histories[id]) for id in known}
     causes = defaultdict[ProcessId, list[Cause]](list)
 
-    def skipped_for(failed: ProcessId) -> Iterator[ProcessId]:
+    def skipped_for(failed: ProcessId, since: datetime) -> Iterator[ProcessId]:
         """Those that wait for it and have not run since, unless they have missed nothing.
 
         A mart waits for every table of a pipeline, and is still right if its own are unchanged.
         """
-        since = histories[failed].recent[0].started_at
         idle = {id for id, each in known.items() if (each.succeeded_at or _NEVER) < since}
         blocked = reach([failed], {id: idle.intersection(ids) for id, ids in waiters.items()})
         for id in blocked:
@@ -93,8 +92,8 @@ def judge(
             spread(_cause(process, "unknown", "is on a server that could not be read"))
         elif known[id].status == "target_lost":
             spread(_cause(process, "failed", "was dropped, emptied or replaced"))
-        elif known[id].status == "failed":
-            spread(_failure(process, histories[id]), skipped_for(id))
+        elif known[id].status == "failed" and (load := histories[id].failure):
+            spread(_failure(process, load), skipped_for(id, load.started_at))
     explained = {id for id in known if any(each.health == "failed" for each in causes[id])}
     for id in (id for id in processes if id in known):
         process, read_at = processes[id], known[id].succeeded_at
@@ -108,10 +107,10 @@ def judge(
 
 
 def _newer_inputs(
-    lineage: Lineage, process: Process, known: Mapping[ProcessId, Status]
+    lineage: Lineage, process: Process, known: Mapping[ProcessId, Status], history: History
 ) -> list[str]:
     """The tables that have changed since it read them. A view shows its inputs as they are now."""
-    read_at = known[process.id].succeeded_at
+    read_at = max(filter(None, [known[process.id].succeeded_at, history.read_at]), default=None)
     # Without the audit, a run that changed nothing leaves no trace.
     if not read_at or _is_view(process) or not process.step.target.audit:
         return []
@@ -126,8 +125,7 @@ def _is_view(process: Process) -> bool:
     return process.step.target.strategy.mode == "view"
 
 
-def _failure(process: Process, history: History) -> Cause:
-    load = history.recent[0]
+def _failure(process: Process, load: Load) -> Cause:
     if gates := [gate for gate in load.failed_gates if gate.severity == "error"]:
         return _of_gates(process, "failed", "failed the gate", gates)
     # The message may quote a row, and the code's words tell what kind of fault it was.

@@ -5,7 +5,7 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -19,11 +19,14 @@ from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.clickhouse.schema import Schema, open_schema
 from dpone.runtime.connections.prefix import require_confined
 from dpone.runtime.connections.resolve import resolve
+from dpone.runtime.interrupts import waiting_for
 from dpone.runtime.lifecycle import Lifecycle, OpenReader
 from dpone.runtime.load import load
 from dpone.runtime.publish.audit import Audited
 from dpone.runtime.request import Reporter, blank_report
 from dpone.runtime.sources import interval, registry
+from dpone.runtime.sources.scan import is_current
+from dpone.runtime.strategies import choose_strategy
 from dpone.runtime.target.catalogue import Catalogues
 from dpone.runtime.views.unprefixed import require_own_rows
 from dpone.runtime.webhook import notify
@@ -34,6 +37,7 @@ FIRST_BACK_OFF_SECONDS = 0.5
 # For a Python pipeline's failure callback.
 MAX_ATTEMPTS, QUARANTINE_ROWS = 10, 100
 _DEFAULTS = RunOptions()
+_LAST_AUDIT_SECONDS = 2
 # These judge a whole read, which a replay of a few rejected rows is not.
 _NOT_ON_REPLAY = ("min_rows", "freshness", "row_count_reconciliation")
 log = logging.getLogger(__name__)
@@ -106,7 +110,12 @@ class _Run:
         reporter = Reporter(blank_report(self.plan.pipeline, step), self.emit)
         reporter.update(load_id=f"{started:%Y%m%dT%H%M%S}-{secrets.token_hex(4)}")
         self.worker.write_audit_before(step)
-        attempted = False
+        attempted, covers_until = False, _covers_until(step, self.options)
+
+        def audited() -> Audited:
+            reporter.update(seconds=round(time.monotonic() - clock, 3))
+            return Audited(reporter.report, started, self.options.run_id, covers_until)
+
         try:
             self.python.before(step)
             # A failure callback is owed each failure, and real attempts if it asks for more.
@@ -123,18 +132,24 @@ class _Run:
             errors = tuple(each.met_in(self.bindings.environment) for each in error.problems)
             reporter.update(status="failed", errors=errors)
             sessions.note_failure(step, error)
-        except BaseException:
+        except BaseException as error:
             self.python.after(None)
+            if isinstance(error, KeyboardInterrupt) and step.target.audit:
+                reporter.update(status="failed", errors=_interrupted().problems)
+                # Whoever has stopped the run must not be kept waiting by a silent server.
+                with waiting_for("the audit row", _LAST_AUDIT_SECONDS, _interrupted):
+                    if sessions.has_target(step.target.connection):
+                        self.worker.audit(step.target, audited())
             raise
-        reporter.update(seconds=round(time.monotonic() - clock, 3))
-        report, ref = reporter.report, step.target.connection
+        row, ref = audited(), step.target.connection
+        report = row.report
         self.python.after(report)
         # Tables made now would be in the way once the connection had its `cluster`.
         refused = any(problem.code == "DPONE_TOPOLOGY_UNSUPPORTED" for problem in report.failures)
         # A step that failed before its first attempt has yet to connect to its target.
         reached = ref not in sessions.dead and (sessions.has_target(ref) or not attempted)
         if step.target.audit and reached and not refused:
-            self.worker.audit(step.target, Audited(report, started, self.options.run_id))
+            self.worker.audit(step.target, row)
         return report
 
     def attempts(self, step: Step, reporter: Reporter) -> None:
@@ -186,6 +201,22 @@ class _Run:
                 _execute(waiting.pop(0), self.bindings, self.options, note)
             finally:
                 self.worker.catalogues.forget()
+
+
+def _covers_until(step: Step, options: RunOptions) -> datetime | None:
+    """The end of the interval, if the load reads nothing later. 1970 if it reads no source."""
+    if not options.replay:
+        with suppress(DponeError):  # It needs an interval and has none, as the load will say.
+            selects = interval.bind(step, options.interval).source != step.source
+            narrows = step.source.cursor and is_current(step)
+            limited = selects or (narrows and choose_strategy(step, options).reading.by_interval)
+            return options.interval.end if options.interval and limited else None
+    return datetime.fromtimestamp(0, UTC)
+
+
+def _interrupted() -> DponeError:
+    message, fix = "The run was interrupted.", "Run it again to finish."
+    return failure("DPONE_INTERRUPTED", message, fix, stage="run", exit_code=Exit.INTERRUPTED)
 
 
 def _may_pass(error: DponeError) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from dpone.contracts.model import Model
 from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.client import Client
-from dpone.runtime.inspect.history import History, read_histories
+from dpone.runtime.inspect.history import History, read_histories, start_of
 from dpone.runtime.sources.cursor import watermark
 from dpone.runtime.sources.queue import queued_rows
 from dpone.runtime.target.catalogue import Catalogue
@@ -18,6 +18,7 @@ _AUDITED = ("load_id", "status", "rows_read", "rows_written", "target_rows", "er
 class Status(Model):
     """Without `audited`, no audit row tells of the last load, and only the journal speaks.
 
+    A failure counts as the last load for as long as it stands, as `History` says.
     `succeeded_at` is when its last good load began, and `changed_at` when the target last changed.
     """
 
@@ -68,12 +69,12 @@ def read_status(
     emptied = rows == 0 and target.entry.rows > 0
     writer, (maker, made, read_at) = target.writer, target.entry.made_by or ("", "", 0)
     last: dict[str, Any] = {}
-    ended, published = 0.0, datetime.fromtimestamp(read_at, UTC) if made else None
-    for load in history.recent[:1]:
-        last = {"audited": True} | {name: getattr(load, name) for name in _AUDITED}
-        ended = load.ended_at.timestamp()
+    published = datetime.fromtimestamp(read_at, UTC) if made else None
+    for newest in history.recent[:1]:
+        last = {"audited": True} | {n: getattr(history.failure or newest, n) for n in _AUDITED}
+    is_later = all(read_at > e.ended_at.timestamp() and made != e.load_id for e in history.recent)
     # A load that died after its swap wrote no audit row.
-    if maker == f"{pipeline}/{step.name}" and read_at > ended and made != last.get("load_id"):
+    if maker == f"{pipeline}/{step.name}" and is_later:
         last = {"status": "loaded", "load_id": made}
     elif writer.columns and not last:
         last = {"status": "loaded"}
@@ -87,7 +88,7 @@ def read_status(
         pipeline=pipeline,
         step=step.name,
         target=str(step.target.table),
-        started_at=_started(last["load_id"]) if "load_id" in last else None,
+        started_at=start_of(last["load_id"]) if "load_id" in last else None,
         succeeded_at=published if unaudited else history.succeeded_at,
         changed_at=max(filter(None, [history.changed_at, published]), default=None),
         watermark=None if emptied else watermark(writer.position),
@@ -125,7 +126,3 @@ def read_queue(
 def _target(client: Client, catalogue: Catalogue, pipeline: str, step: Step) -> TargetState:
     listing = catalogue.listing(client, step.target)
     return TargetState.of(listing.info, listing.entry, f"{pipeline}/{step.name}", step.target)
-
-
-def _started(load_id: str) -> datetime:
-    return datetime.fromisoformat(load_id.partition("-")[0]).replace(tzinfo=UTC)

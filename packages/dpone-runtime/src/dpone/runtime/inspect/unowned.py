@@ -30,8 +30,9 @@ def read_unowned(
         f" WHERE toString(uuid) IN (SELECT table_uuid FROM {state.sql(journal.JOURNAL)})"
         " AND NOT startsWith(name, '__dpone_') ORDER BY database, name"
     ):
-        if (table := Table(schema_name=database, name=name)) not in targets:
-            writers, connection = journal.read_entry(state, uuid).writers, client.endpoint.name
+        table, connection = Table(schema_name=database, name=name), client.endpoint.name
+        # A rollup's table is in the journal too once it has been swapped, but has no writer.
+        if table not in targets and (writers := journal.read_entry(state, uuid).writers):
             found.append(
                 UnownedTable(connection=connection, table=table, rows=rows, loaded_by=(*writers,))
             )

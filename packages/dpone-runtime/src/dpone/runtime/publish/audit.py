@@ -1,4 +1,4 @@
-"""The audit tables: a row for every load, and one for each of its gates."""
+"""The audit tables: a row for every load, for each of its gates, and for what it leaves out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.target.catalogue import Catalogue
 
-LOADS, GATES = "dpone_loads", "dpone_gates"
+LOADS, GATES, PARTIAL = "dpone_loads", "dpone_gates", "dpone_partial_loads"
 _COUNTS = ("rows_read", "rows_loaded", "rows_rejected", "rows_written", "rows_deleted")
 _NAMED = {
     **dict.fromkeys(("pipeline", "process", "load_id"), "String"),
@@ -36,6 +36,7 @@ _COLUMNS = {
         "passed": "Bool",
         "detail": "String",
     },
+    PARTIAL: {**_NAMED, "covers_until": "DateTime64(3, 'UTC')"},
 }
 _ARROW = {
     "UInt64": pa.uint64(),
@@ -48,9 +49,12 @@ _ARROW = {
 
 @dataclass(frozen=True)
 class Audited:
+    """`covers_until` is set for a load that does not read its source up to the present."""
+
     report: StepReport
     started: datetime
     run_id: str | None
+    covers_until: datetime | None
 
 
 def record(client: Client, catalogue: Catalogue, database: str, loads: Sequence[Audited]) -> None:
@@ -59,7 +63,12 @@ def record(client: Client, catalogue: Catalogue, database: str, loads: Sequence[
         for load in loads
         for gate in load.report.gates
     ]
-    for table, rows in ((LOADS, list(map(_row, loads))), (GATES, gates)):
+    ends = [
+        {**_named(load), "covers_until": int(load.covers_until.timestamp() * 1000)}
+        for load in loads
+        if load.covers_until
+    ]
+    for table, rows in ((PARTIAL, ends), (LOADS, list(map(_row, loads))), (GATES, gates)):
         if rows:
             state = catalogue.state(client, database, table, partial(_definition, table))
             types = _COLUMNS[table]

@@ -45,15 +45,20 @@ class Lease:
 
 
 @contextmanager
-def hold(scratch: Scratch, on_wait: Callable[[], None], now: int | None = None) -> Iterator[Lease]:
+def hold(
+    scratch: Scratch, on_wait: Callable[[], None], now: int | None = None, label: str = ""
+) -> Iterator[Lease]:
     """Wait for the target's lease, and keep it. A stalled holder can lose it: see `confirm`.
 
     A caller that expects the lease to be free saves two statements by giving the server's time.
+    The `label` is what `abandoned` tells of this holder, should it die.
     """
     _held_here.add(scratch.token)
     stop, lease = threading.Event(), None
     try:
-        lease = (_claim(scratch, 1, now) if now else None) or _acquire(scratch, on_wait)
+        lease = (_claim(scratch, 1, now, label) if now else None) or _acquire(
+            scratch, on_wait, label
+        )
         if not scratch.schema.client.endpoint.embedded:
             threading.Thread(target=_beat, args=(scratch, lease.table, stop), daemon=True).start()
         yield lease
@@ -89,14 +94,27 @@ def is_held(scratch: Scratch) -> bool:
     return any(_alive(scratch, holder) for holder in _look(scratch)[0])
 
 
-def _acquire(scratch: Scratch, on_wait: Callable[[], None]) -> Lease:
+def abandoned(scratch: Scratch) -> list[str]:
+    """The labels of the leases whose holders died. The target's next load drops those."""
+    dead = [holder.table for holder in _look(scratch)[0] if not _alive(scratch, holder)]
+    # Asked afterwards, since a holder that has just ended well would look dead too.
+    labels = (
+        scratch.schema.client.query(
+            f"SELECT comment FROM system.tables WHERE {scratch.schema.holding(name, 'name')}"
+        )
+        for name in dead
+    )
+    return [label for rows in labels for (label,) in rows]
+
+
+def _acquire(scratch: Scratch, on_wait: Callable[[], None], label: str) -> Lease:
     pause, table = 0.05, scratch.schema.table(scratch.target)
     with scratch.schema.waiting_for(f"another run to release its lock on {table}"):
         while True:
             holders, _ = _look(scratch)
             if not any(_alive(scratch, holder) for holder in holders):
                 generation = holders[-1].generation + 1 if holders else 1
-                if lease := _claim(scratch, generation, clock(scratch.schema.client)):
+                if lease := _claim(scratch, generation, clock(scratch.schema.client), label):
                     return lease
             on_wait()
             # The jitter parts two runs that claimed at the same moment.
@@ -105,11 +123,12 @@ def _acquire(scratch: Scratch, on_wait: Callable[[], None]) -> Lease:
             checkpoint()
 
 
-def _claim(scratch: Scratch, generation: int, stamp: int) -> Lease | None:
+def _claim(scratch: Scratch, generation: int, stamp: int, label: str) -> Lease | None:
     lease = f"{scratch.prefix}lease_{generation}"
     # The lease says when it was renewed: a Shared database has no file whose time could tell.
+    column = f"{_column(scratch)} UInt8 COMMENT '{stamp}'"
     try:
-        scratch.schema.create(lease, f"({_column(scratch)} UInt8 COMMENT '{stamp}') ENGINE = Null")
+        scratch.schema.create(lease, f"({column}) ENGINE = Null COMMENT {sql.literal(label)}")
     except ClickHouseError as error:
         if error.number != _TABLE_ALREADY_EXISTS:
             raise

@@ -49,7 +49,8 @@ def locked(request: Request) -> Iterator[Lock]:
     state = catalogue.state(client, target.state_schema, journal.JOURNAL, journal.definition)
     scratch = Scratch(schema, target.table.name)
     now = None if listing.busy else catalogue.server(client).now
-    with lease.hold(scratch, lambda: request.reporter.progress("wait"), now) as held:
+    label = f"{request.writer_name} {request.reporter.report.load_id}"
+    with lease.hold(scratch, lambda: request.reporter.progress("wait"), now, label) as held:
         try:
             yield Lock(scratch, state, held, cleanup.clear(scratch, state, held.leftovers))
         except BaseException as error:
