@@ -3,7 +3,7 @@
 import pytest
 
 from dpone.contracts.design import Design
-from testbed.fixtures_loads import query, step
+from testbed.fixtures_loads import merge, query, step
 
 pytestmark = pytest.mark.parametrize("dw", ["http-25.8"], indirect=True)
 
@@ -39,3 +39,24 @@ def test_and_one_of_old_rows_that_a_new_engine_would_fold(dw):
     keys = {"partition_by": "part", "order_by": ("shop",), "column_types": {"n": "UInt8"}}
     dw.load(step(rows(256, 1), "partition_replace", **keys))
     dw.refuse(step(rows(1, 1, part=2), "partition_replace", design=SUMMING, **keys), OVERFLOW)
+
+
+@pytest.mark.parametrize(
+    ("value", "narrow", "most"), [("1", "UInt8", 255), ("toDecimal64(1, 1)", "Decimal(3, 1)", 99)]
+)
+def test_a_rollup_does_not_wrap_either(dw, value, narrow, most):
+    def load(count, first=0):
+        select = f"SELECT number AS id, 'a' AS shop, {value} AS v FROM numbers({first}, {count})"
+        return merge(query(select), delete_missing=bool(first))
+
+    dw.load(load(1))
+    dw.execute(
+        f"CREATE TABLE dw.r (shop String, n {narrow}) ENGINE = SummingMergeTree ORDER BY shop",
+        "CREATE MATERIALIZED VIEW dw.v TO dw.r AS SELECT shop, sum(v) AS n FROM dw.t GROUP BY shop",
+    )
+    dw.load(load(most))
+    computed_again = dw.refuse(load(most + 1, first=1), "DPONE_MATERIALIZED_VIEW")
+    assert f"n does not fit its {narrow}" in computed_again.message
+    dw.execute(dw.refuse(load(most + 1), OVERFLOW).fixes[0].description.partition("run: ")[2])
+    dw.load(load(most + 1))
+    assert dw.value("SELECT toInt64(sum(n)) FROM dw.r") == most + 1

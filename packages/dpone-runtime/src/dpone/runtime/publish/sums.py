@@ -1,10 +1,11 @@
 """Refuses rows whose sums a SummingMergeTree would wrap round. It adds in a column's own type."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from dpone.contracts.design import names_in
-from dpone.contracts.errors import failure
+from dpone.contracts.errors import DponeError, failure
 from dpone.runtime.clickhouse import sql
+from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.clickhouse.definition import Definition
 from dpone.runtime.clickhouse.tables import TableInfo, describe_tables
 from dpone.runtime.clickhouse.types import Type
@@ -21,22 +22,35 @@ def require_sums_fit(
     if target.strategy.unique_key or (target.design.family or (old and old.family)) != _SUMMING:
         return
     info = describe_tables(attempt.schema, [candidate]).get(candidate)
-    if info and info.family == _SUMMING:
-        _require_fit(attempt, info, staged, attempt.shape.columns)
-        if old and copied:
-            _require_fit(attempt, info, old.name, old.columns)
+    if not (info and (summed := summed_columns(info))):
+        return
+    sources: dict[str, Collection[str]] = {staged: attempt.shape.columns}
+    if old and copied:
+        sources[old.name] = old.columns
+    for table, given in sources.items():
+        rows = attempt.schema.sql(table)
+        if name := overflowing(attempt.schema.client, info, summed, rows, given):
+            place = "in sink.options.column_types or in its contract"
+            fix = f"Declare {name} as {wider(summed[name])}, {place}."
+            raise overflow(str(target.table), name, summed[name], fix)
 
 
-def _require_fit(attempt: Attempt, info: TableInfo, table: str, given: Collection[str]) -> None:
-    """`table` has the `given` columns of rows that go into the table that `info` describes."""
+def summed_columns(info: TableInfo) -> dict[str, Type]:
+    """The integers and decimals that the table's engine adds up."""
+    if info.family != _SUMMING:
+        return {}
     listed = names_in(Definition.parse(info.definition).engine.partition("(")[2])
-    summed = {
+    return {
         name: column.type
         for name, column in info.columns.items()
         if column.type.exact_number and not info.is_in_key(name) and (name in listed or not listed)
     }
-    if not summed:
-        return
+
+
+def overflowing(
+    client: Client, info: TableInfo, summed: Mapping[str, Type], rows: str, given: Collection[str]
+) -> str | None:
+    """A `summed` column that would wrap, if the table held these `rows` of the `given` columns."""
     defaults = ", ".join(
         f"CAST({column.default or f'defaultValueOfTypeName({of})'}, {of}) AS {sql.name(name)}"
         for name, column in info.columns.items()
@@ -44,19 +58,21 @@ def _require_fit(attempt: Attempt, info: TableInfo, table: str, given: Collectio
     )
     keys = ", ".join(filter(None, (info.partition_key, info.sorting_key))).replace(" DESC", "")
     faults = ", ".join(_overflows(name, of) for name, of in summed.items())
-    found = attempt.schema.client.query(
+    found = client.query(
         f"{defaults and f'WITH {defaults} '}SELECT indexOf([{faults}], 1) AS __dpone__column"
-        f" FROM {attempt.schema.sql(table)} GROUP BY {keys} HAVING __dpone__column > 0 LIMIT 1"
+        f" FROM {rows} GROUP BY {keys} HAVING __dpone__column > 0 LIMIT 1"
     )
-    if found:
-        name, of = list(summed.items())[found[0][0] - 1]
-        raise failure(
-            "DPONE_SUM_OVERFLOW",
-            f"The rows of one sort key add up to more than the {of.base} of {name} can hold, and"
-            f" {_SUMMING} would store a wrong total in {attempt.step.target.table}.",
-            f"Declare {name} as {_wider(of)}, in sink.options.column_types or in its contract.",
-            stage="publish",
-        )
+    return list(summed)[found[0][0] - 1] if found else None
+
+
+def overflow(table: str, column: str, of: Type, fix: str) -> DponeError:
+    return failure(
+        "DPONE_SUM_OVERFLOW",
+        f"The rows of one sort key add up to more than the {of.base} of {column} can hold, and"
+        f" {_SUMMING} would store a wrong total in {table}.",
+        fix,
+        stage="publish",
+    )
 
 
 def _overflows(name: str, of: Type) -> str:
@@ -69,7 +85,7 @@ def _overflows(name: str, of: Type) -> str:
     return f"sumIf({value}, {value} < 0) < {least} OR sumIf({value}, {value} > 0) > {most}"
 
 
-def _wider(of: Type) -> str:
+def wider(of: Type) -> str:
     if of.family == "decimal":
         return f"Decimal({38 if of.limits[1].adjusted() + of.scale < 37 else 76}, {of.scale})"
     return "Int64" if of.limits[1] < 2**32 else "Int256"

@@ -9,11 +9,12 @@ from dpone.contracts.errors import DponeError
 from dpone.contracts.model import canonical_json, sha256
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.scratch import Scratch
+from dpone.runtime.publish import sums
 from dpone.runtime.target.checks import require_all_visible, require_attached
 from dpone.runtime.target.contents import Contents, read_contents
 from dpone.runtime.target.journal import Debt, Derived, TableVersion
 from dpone.runtime.views.definition import key_values
-from dpone.runtime.views.graph import Rollup, refusal
+from dpone.runtime.views.graph import Rollup, is_inner, refusal
 from dpone.runtime.views.history import History
 from dpone.runtime.views.obstacles import Obstacles
 from dpone.runtime.views.proof import unexplained
@@ -24,7 +25,7 @@ _INSERT = "sink.options.materialized_views: insert"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Owed:
     """Once any `debt` is paid, the rollup is `derived` from the target alone, or is not."""
 
     debt: Debt | None
@@ -49,32 +50,32 @@ class Preparation:
         feeds = (feed for each in self.flow.graph.leading_to(self.rollup) for feed in each.feeds)
         return sha256(canonical_json([feed.view.query.text for feed in feeds]))
 
-    def inserting(self) -> Outcome:
+    def inserting(self) -> Owed:
         """New and changed rows go through the views, and nothing is taken out."""
-        return Outcome(self._adding(self._added(self.versions.net(self._columns_read))), False)
+        return Owed(self._adding(self._added(self.versions.net(self._columns_read))), False)
 
-    def maintaining(self) -> Outcome:
+    def maintaining(self) -> Owed:
         versions, known = self.versions, self._derived
         if not self.contents.stored_rows and not (known and not known.rows) and not self._obstacle:
             if self.history.first_rows and versions.change:
-                return Outcome(self._adding(versions.written), True)
-            return Outcome(self._replacing(None)[0], True)
+                return Owed(self._adding(versions.written), True)
+            return Owed(self._replacing(None)[0], True)
         if versions.refreshed and not self._obstacle:
             debt, lost = self._replacing(None)
             if not lost:
-                return Outcome(debt, True)
+                return Owed(debt, True)
         net = versions.net(self._columns_read)
         if not net.removed:
             debt = self._adding(self._added(net))
             if not (debt and net.added and self._may_count_twice(debt, net.added)):
-                return Outcome(debt, bool(known))
+                return Owed(debt, bool(known))
         if self._obstacle:
             raise self._refusal(net, self._obstacle)
         scope = self._scope(net)
         debt, lost = self._replacing(scope)
         if lost:
             raise self._refusal(net, "it holds rows that do not follow from the table's", lost)
-        return Outcome(debt, bool(known) or scope is None)
+        return Owed(debt, bool(known) or scope is None)
 
     @cached_property
     def _derived(self) -> Derived | None:
@@ -103,7 +104,9 @@ class Preparation:
     def _adding(self, rows: str | None) -> Debt | None:
         if not rows:
             return None
-        return self._debt(self._fill(self.flow.into(self.rollup, rows, once=True)))
+        select = self.flow.into(self.rollup, rows, once=True)
+        self._require_sums_fit(select, joins_old_rows=True)
+        return self._debt(self._fill(select))
 
     def _may_count_twice(self, debt: Debt, added: str) -> bool:
         """Rows that the target lost may be coming back, and the rollup never lost them."""
@@ -145,6 +148,7 @@ class Preparation:
         if old and old.rows != old.contents.stored_rows:
             require_all_visible(versions.scratch.schema, old.info)
         select = self.flow.into(self.rollup, versions.after)
+        self._require_sums_fit(f"SELECT * FROM ({select}) WHERE {where}", joins_old_rows=False)
         # An aggregate without keys gives a row even for no rows, and no insert is of no rows.
         table = self._fill(select, where if versions.has_rows else "0")
         held = sorted(self.contents.partitions)
@@ -163,6 +167,26 @@ class Preparation:
         before = self._fill(self.flow.into(self.rollup, versions.before()), where)
         lost = unexplained(self.scratch, info, info.within(held), [before, table])
         return self._debt(table, held), lost
+
+    def _require_sums_fit(self, select: str, *, joins_old_rows: bool) -> None:
+        """Columns of 64 bits and more are spared the check, which runs the view once more."""
+        info, schema, label = self.rollup.info, self.scratch.schema, self.rollup.label
+        summed = sums.summed_columns(info).items()
+        if not (narrow := {n: of for n, of in summed if of.limits[1] * 10**of.scale < 2**32}):
+            return
+        columns = types_of(info)
+        rows = f"SELECT {sql.names(columns)} FROM ({select})"
+        if joins_old_rows:
+            key = _digest(key_values(info.sorting_key))
+            old = f"{schema.sql(info.name)} WHERE {key} IN (SELECT {key} FROM ({select}))"
+            rows = union([rows, f"SELECT {sql.names(columns)} FROM {old}"])
+        if name := sums.overflowing(schema.client, info, narrow, f"({rows})", columns):
+            of = info.columns[name].type
+            wide = of.text.replace(of.base, sums.wider(of))
+            fix = f"To widen it, run: ALTER TABLE {label} MODIFY COLUMN {sql.name(name)} {wide}"
+            if is_inner(info.name):  # Its view would go on casting to the old type.
+                fix = f"Create {label} anew with {name} as a {wide}, keeping any history first."
+            raise sums.overflow(label, name, of, fix)
 
     def _require_any_order(self, rows: str) -> None:
         """Other engines choose among the rows of one key by the order of their inserts."""

@@ -10,6 +10,7 @@ from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.server import one_line
 from dpone.runtime.clickhouse.tables import TableInfo
+from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.strategies.strategy import Change
 from dpone.runtime.target.state import ExistingTable
 from dpone.runtime.views.definition import unexpired
@@ -23,17 +24,38 @@ def types_of(info: TableInfo) -> dict[str, str]:
     return {n: c.type.text for n, c in info.columns.items() if c.default_kind != "EPHEMERAL"}
 
 
-def as_inserted(select: str, given: Types, into: TableInfo) -> str:
-    """The rows as an insert would store them: converted, and with the table's defaults."""
+def as_inserted(select: str, given: Types, into: TableInfo, *, checked: bool = False) -> str:
+    """The rows as an insert would store them: converted, and with the table's defaults.
+
+    If they are `checked`, a number that its column has no room for fails the query.
+    """
     values = []
     for name, column in into.columns.items():
         value, of = sql.name(name), sql.literal(column.type.text)
         if name not in given:
             value = column.default or f"defaultValueOfTypeName({of})"
+        elif checked:
+            value = _unwrapped(name, given[name], column.type.text)
         # A needless cast would keep a filter from reaching the table's indexes.
         same = given.get(name) == column.type.text
         values.append(value if same else f"CAST({value}, {of}) AS {sql.name(name)}")
     return f"SELECT {', '.join(values)} FROM ({select})"
+
+
+def _unwrapped(name: str, given: str, stored: str) -> str:
+    """SQL for a column's value, which throws where a cast to the `stored` type would wrap."""
+    value, of, to = sql.name(name), parse(given), parse(stored)
+    # No count reaches the top bit of a UInt64, and a hash loses nothing by the cast.
+    if not (of.exact_number and to.exact_number) or (of.name, to.name) == ("UInt64", "Int64"):
+        return value
+    (least, most), (lowest, highest) = to.limits, of.limits
+    bounds = [("<", least)] * (lowest < least) + [(">", most)] * (highest > most)
+    outside = " OR ".join(
+        f"{value} {sign} CAST('{f'{limit:f}' if of.scale else int(limit)}', '{of.base}')"
+        for sign, limit in bounds
+    )
+    why = sql.literal(f"A value of {name} does not fit its {to.base}, so widen that column")
+    return f"{value} + throwIf(ifNull({outside}, 0), {why})" if outside else value
 
 
 def union(selects: Sequence[str]) -> str:
@@ -160,7 +182,8 @@ class Flow:
             if feed.view.name not in self._gives:
                 described = rollup.schema.client.query(f"DESCRIBE ({select})")
                 self._gives[feed.view.name] = {name: one_line(of) for name, of, *_ in described}
-            selects.append(as_inserted(select, self._gives[feed.view.name], rollup.info))
+            gives = self._gives[feed.view.name]
+            selects.append(as_inserted(select, gives, rollup.info, checked=True))
         result = union(selects)
         feeds = (feed for each in self.graph.rollups.values() for feed in each.feeds)
         if once and any(feed.source == rollup.table for feed in feeds):
