@@ -10,7 +10,7 @@ from dpone.contracts.model import Model
 from dpone.gitops.dependencies import Node as ProcessId
 from dpone.manifest.graph import reach, reverse
 from dpone.runtime.gates import SUCH_AS
-from dpone.runtime.inspect.history import FailedGate, History, Load
+from dpone.runtime.inspect.history import FailedGate, Load, LoadHistory
 from dpone.runtime.inspect.status import Status
 
 Health = Literal["failed", "stale", "unknown", "never_run", "warning", "ok"]
@@ -53,7 +53,7 @@ def worst(healths: Iterable[Health]) -> Health:
 def judge(
     lineage: Lineage,
     statuses: Mapping[ProcessId, Status | None],
-    histories: Mapping[ProcessId, History],
+    histories: Mapping[ProcessId, LoadHistory],
     unowned: Collection[str] = (),
     max_age: timedelta | None = None,
 ) -> dict[ProcessId, ProcessHealth]:
@@ -107,7 +107,7 @@ def judge(
 
 
 def _newer_inputs(
-    lineage: Lineage, process: Process, known: Mapping[ProcessId, Status], history: History
+    lineage: Lineage, process: Process, known: Mapping[ProcessId, Status], history: LoadHistory
 ) -> list[str]:
     """The tables that have changed since it read them. A view shows its inputs as they are now."""
     read_at = max(filter(None, [known[process.id].succeeded_at, history.read_at]), default=None)
@@ -134,7 +134,7 @@ def _failure(process: Process, load: Load) -> Cause:
 
 
 def _warnings(
-    process: Process, status: Status, history: History, unowned: Collection[str]
+    process: Process, status: Status, history: LoadHistory, unowned: Collection[str]
 ) -> Iterator[Cause]:
     names = {gate.name for gate in process.step.gates}
     if gates := [gate for gate in history.warned if gate.name in names]:

@@ -22,7 +22,7 @@ from dpone.manifest.references import discover
 from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.connections.resolve import resolve
-from dpone.runtime.inspect.history import History, read_histories
+from dpone.runtime.inspect.history import LoadHistory, read_histories
 from dpone.runtime.inspect.status import Status, read_status
 from dpone.runtime.inspect.unowned import UnownedTable, read_unowned
 from dpone.runtime.target.catalogue import Catalogue
@@ -42,7 +42,7 @@ class Overview:
     lineage: Lineage
     selected: list[ProcessId]
     health: dict[ProcessId, ProcessHealth] = field(default_factory=dict)
-    histories: dict[ProcessId, History] = field(default_factory=dict)
+    histories: dict[ProcessId, LoadHistory] = field(default_factory=dict)
     columns: dict[ProcessId, dict[str, str]] = field(default_factory=dict)
     unowned: list[UnownedTable] = field(default_factory=list)
     errors: dict[ConnectionRef, DponeError] = field(default_factory=dict)
@@ -83,7 +83,7 @@ def read_overview(
             else:
                 found.unused.append(ref)
                 statuses |= {each.id: never_run(each) for each in own}
-                found.histories |= {each.id: History() for each in own}
+                found.histories |= {each.id: LoadHistory() for each in own}
         except DponeError as error:
             found.errors[ref] = error
             statuses |= {each.id: None for each in own}

@@ -13,7 +13,7 @@ from dpone.runtime.publish.lock import lost_rows
 from dpone.runtime.request import Request
 from dpone.runtime.target.journal import Views
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import missing_until, take_census
+from dpone.runtime.views.census import missing_until, standing_census, take_census
 from dpone.runtime.views.definition import NEVER, end_of_life
 
 
@@ -46,14 +46,14 @@ def with_census(
     others = attempt.step.target.shared and any(each.position for each in entry.writers.values())
     if plain or views.census or not (extracted.checkpoint or others):
         return views
-    if candidate:
-        info = describe_tables(attempt.schema, [candidate.table])[candidate.table]
-    else:
-        assert table
-        info, known = table.info, entry.views.census
-        if known and table.rows == entry.rows and known.ends == end_of_life(info):
-            return views.model_copy(update={"census": known})
-    if info.keeps_every_row:
+    if not candidate and (known := standing_census(target)):
+        return views.model_copy(update={"census": known})
+    info = (
+        describe_tables(attempt.schema, [candidate.table])[candidate.table]
+        if candidate
+        else target.info
+    )
+    if not info or info.keeps_every_row:
         return views
     return views.model_copy(
         update={"census": take_census(attempt.schema, info, attempt.server.now)}

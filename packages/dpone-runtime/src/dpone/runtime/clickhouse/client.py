@@ -9,6 +9,8 @@ from dpone.contracts.errors import DponeError, Problem
 from dpone.contracts.plan import Table
 from dpone.runtime.connections.endpoint import Endpoint
 
+UNKNOWN_TABLE = 60  # A server's error number.
+
 
 class ClickHouseError(DponeError):
     """The server's refusal, with its error `number`; or, with none, a reply that never came."""

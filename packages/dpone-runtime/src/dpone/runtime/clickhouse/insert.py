@@ -36,7 +36,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Destination:
+class Inserter:
     transport: Transport
     table: Table
     types: Mapping[str, str]

@@ -16,7 +16,7 @@ from dpone.runtime.clickhouse import errors, settings
 from dpone.runtime.clickhouse import sql as text
 from dpone.runtime.clickhouse.client import ClickHouseError
 from dpone.runtime.clickhouse.feed import Feed, chunks
-from dpone.runtime.clickhouse.insert import Destination, Layout
+from dpone.runtime.clickhouse.insert import Inserter, Layout
 from dpone.runtime.clickhouse.transport import Transport
 from dpone.runtime.interrupts import in_background, wait_for_any
 
@@ -63,14 +63,14 @@ class Session:
         types: Mapping[str, str] | None = None,
     ) -> None:
         types = types or dict(row[:2] for row in self.query(f"DESCRIBE TABLE {text.table(table)}"))
-        destination = Destination(self._transport, table, types, self._settings.insert)
+        inserter = Inserter(self._transport, table, types, self._settings.insert)
         with self._cancelling():
             for chunk in chunks(batches):
-                prepared = destination.prepare(chunk)
+                prepared = inserter.prepare(chunk)
                 if self._feed is None:
                     self._end_stream()
                     self._feed = Feed()
-                    self._start(partial(self._feed.drain, destination.write))
+                    self._start(partial(self._feed.drain, inserter.write))
                 if not self._feed.put(*prepared):
                     break
             self._end_feed()

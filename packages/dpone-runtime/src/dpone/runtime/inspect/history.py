@@ -57,7 +57,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class History:
+class LoadHistory:
     """`recent` starts with the last load. `failure` is the last of the `failures` that stand.
 
     A failure stands until a later load has read the source as far as it would have. So neither a
@@ -77,7 +77,7 @@ class History:
 
 def read_histories(
     client: Client, catalogue: Catalogue, steps: Sequence[tuple[str, Step]]
-) -> list[History]:
+) -> list[LoadHistory]:
     """One for each pipeline and step, in their order."""
     pipelines = defaultdict(set)
     for pipeline, step in steps:
@@ -90,7 +90,7 @@ def read_histories(
     histories = []
     for pipeline, step in steps:
         key = step.target.state_schema, pipeline, step.name, str(step.target.table)
-        history = found.get(key, History())
+        history = found.get(key, LoadHistory())
         for load_id in _killed_loads(client, catalogue, pipeline, step):
             history = _with_killed(history, load_id)
         histories.append(history)
@@ -111,7 +111,7 @@ def _killed_loads(client: Client, catalogue: Catalogue, pipeline: str, step: Ste
     return [load_id for writer, _, load_id in named if writer == f"{pipeline}/{step.name}"]
 
 
-def _with_killed(history: History, load_id: str) -> History:
+def _with_killed(history: LoadHistory, load_id: str) -> LoadHistory:
     """A load that has an audit row came to its end, and only failed to drop its lease."""
     if any(load.load_id == load_id for load in history.recent):
         return history
@@ -131,7 +131,7 @@ def _with_killed(history: History, load_id: str) -> History:
 
 def _read(
     client: Client, catalogue: Catalogue, database: str, pipelines: Sequence[str]
-) -> Iterator[tuple[tuple[Any, ...], History]]:
+) -> Iterator[tuple[tuple[Any, ...], LoadHistory]]:
     tables, state = catalogue.state_tables(client, database), catalogue.schema(client, database)
     if LOADS not in tables:
         return
@@ -170,7 +170,7 @@ def _read(
             for gate in reversed(gates[pipeline, process])
             if gate.severity == "warn" and judged <= gate.started_at <= passed
         }
-        history = History(
+        history = LoadHistory(
             recent[pipeline, process, target],
             succeeded_at=succeeded,
             read_at=read,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from dpone.contracts.model import Model
 from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.client import Client
-from dpone.runtime.inspect.history import History, read_histories, start_of
+from dpone.runtime.inspect.history import LoadHistory, read_histories, start_of
 from dpone.runtime.sources.cursor import watermark
 from dpone.runtime.sources.queue import queued_rows
 from dpone.runtime.target.catalogue import Catalogue
@@ -18,7 +18,7 @@ _AUDITED = ("load_id", "status", "rows_read", "rows_written", "target_rows", "er
 class Status(Model):
     """Without `audited`, no audit row tells of the last load, and only the journal speaks.
 
-    A failure counts as the last load for as long as it stands, as `History` says.
+    A failure counts as the last load for as long as it stands, as `LoadHistory` says.
     `succeeded_at` is when its last good load began, and `changed_at` when the target last changed.
     """
 
@@ -60,7 +60,11 @@ class Queue(Model):
 
 
 def read_status(
-    client: Client, catalogue: Catalogue, pipeline: str, step: Step, history: History | None = None
+    client: Client,
+    catalogue: Catalogue,
+    pipeline: str,
+    step: Step,
+    history: LoadHistory | None = None,
 ) -> Status:
     history = history or read_histories(client, catalogue, [(pipeline, step)])[0]
     target, table = _target(client, catalogue, pipeline, step), step.target.table

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from dpone.contracts.errors import DponeError, Exit, failure
-from dpone.runtime.clickhouse.client import ClickHouseError
+from dpone.runtime.clickhouse.client import UNKNOWN_TABLE, ClickHouseError
 from dpone.runtime.clickhouse.mutations import wait_for_mutations
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.scratch import Scratch
@@ -22,8 +22,6 @@ from dpone.runtime.target.checks import (
 from dpone.runtime.target.contents import Contents, read_contents
 from dpone.runtime.target.journal import Entry, TableVersion
 from dpone.runtime.target.state import ExistingTable, TargetState
-
-_UNKNOWN_TABLE = 60
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def locked(request: Request) -> Iterator[Lock]:
         except BaseException as error:
             with suppress(DponeError):
                 cleanup.clear(scratch, state, cleanup.own_tables(scratch))
-            if isinstance(error, ClickHouseError) and error.number == _UNKNOWN_TABLE:
+            if isinstance(error, ClickHouseError) and error.number == UNKNOWN_TABLE:
                 # A run that takes over drops our tables, and that is the better explanation.
                 lease.confirm(scratch)
             raise

@@ -1,12 +1,14 @@
 """Tells whether a table has lost rows since its last load, whatever else has happened to it.
 
-Others' inserts raise a plain count, and folding and expiry lower it.
+Others' inserts raise a plain count, and folding and expiry lower it. One census serves both
+`losses`, which guards the checkpoint, and `history`, which guards the rollups.
 """
 
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.target.journal import JOURNAL, Census, Entry
+from dpone.runtime.target.state import TargetState
 from dpone.runtime.views.definition import NEVER, end_of_life
 
 
@@ -28,6 +30,13 @@ def earlier_rows(schema: Schema, state: Schema, info: TableInfo, entry: Entry) -
     if not schema.value(f"SELECT count() FROM {parts} AND rows > 0 AND ({is_new})"):
         return None
     return f"_part IN (SELECT name FROM {parts} AND NOT ({is_new}))"
+
+
+def standing_census(target: TargetState) -> Census | None:
+    """The last load's census, if it still holds for the table as it is."""
+    table, entry, known = target.table, target.entry, target.entry.views.census
+    same = table and known and table.rows == entry.rows and known.ends == end_of_life(table.info)
+    return known if same else None
 
 
 def take_census(schema: Schema, info: TableInfo, at: int, where: str = "1") -> Census:

@@ -13,7 +13,7 @@ from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.target.contents import Contents
 from dpone.runtime.target.journal import Census, Derived, had_earlier_table
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import earlier_rows, missing_until, take_census
+from dpone.runtime.views.census import earlier_rows, missing_until, standing_census, take_census
 from dpone.runtime.views.definition import NEVER, end_of_life
 from dpone.runtime.views.graph import Graph, Rollup
 
@@ -66,12 +66,11 @@ class History:
 
     def census(self) -> Census | None:
         """Of the target that the load leaves, for the next load's `lost_rows`."""
-        attempt, table, entry = self.extracted.attempt, self.target.table, self.target.entry
+        attempt, table = self.extracted.attempt, self.target.table
         if self.new.keeps_every_row:
             return None
-        known, untouched = entry.views.census, table and table.info is self.new
-        same = table and untouched and table.rows == entry.rows
-        if same and known and known.ends == end_of_life(self.new) and not self._missing_until:
+        known = standing_census(self.target)
+        if known and table and table.info is self.new and not self._missing_until:
             return known
         taken = take_census(attempt.schema, self.new, attempt.server.now)
         return taken.model_copy(update={"missing_until": self._doubted_until})

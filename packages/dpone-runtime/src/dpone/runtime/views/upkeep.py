@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import Table
 from dpone.runtime.clickhouse import sql
-from dpone.runtime.clickhouse.client import ClickHouseError
+from dpone.runtime.clickhouse.client import UNKNOWN_TABLE, ClickHouseError
 from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.tables import describe_tables, uuid_of
 from dpone.runtime.extract.extract import Extracted
@@ -29,8 +29,6 @@ from dpone.runtime.views.query import Functions, Query
 from dpone.runtime.views.rows import Flow, Versions
 from dpone.runtime.views.settle import pay
 from dpone.runtime.views.widening import require_wide_enough
-
-_UNKNOWN_TABLE = 60
 
 
 def views_wait(request: Request) -> bool:
@@ -253,7 +251,7 @@ class Upkeep:
         except ClickHouseError as error:
             if error.code != "DPONE_CLICKHOUSE_ERROR":
                 raise
-            if error.number == _UNKNOWN_TABLE:
+            if error.number == UNKNOWN_TABLE:
                 lease.confirm(self.lock.scratch)
             views = ", ".join(str(feed.view.name) for feed in rollup.feeds)
             cause = str(error).partition(" In scope ")[0]  # The SQL that follows is not the user's.
