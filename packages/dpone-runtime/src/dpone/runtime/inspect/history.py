@@ -148,7 +148,8 @@ def _read(
     def load(pipeline: str, process: str, started: int, *values: Any) -> Load:
         at = _moment(started)
         failed = tuple(gate for gate in gates[pipeline, process] if gate.started_at == at)
-        return Load(at, *[*values, failed])
+        fields: list[Any] = [at, *values, failed]
+        return Load(*fields)
 
     loads, recent = _judged_loads(state, ours, PARTIAL in tables), defaultdict(list)
     for pipeline, process, target, *values in client.query(
