@@ -71,18 +71,21 @@ def _check(rollup: Rollup, feed: Feed, changed: dict[str, Type]) -> None:
         has, gives = _plain(column.type), _plain(gives)
         if has.name == "String" or holds(has, gives):
             continue
-        wider = column.type.text.replace(has.base, gives.base)
+        view, wider = feed.view.name, column.type.text.replace(has.base, gives.base)
         # An inner table is read through its view, which would go on casting to the old type.
         fixed = is_inner(rollup.info.name) or rollup.info.is_in_key(name)
         in_place = not fixed and has.name != "AggregateFunction"
         raise refusal(
-            f"A column of the target changes its type, so the view {feed.view.name} would give"
+            f"A column of the target changes its type, so the view {view} would give"
             f" {name} as a {gives.base}, but it is a {column.type.text} in {rollup.label}.",
-            "To widen it, run:"
+            f"Read {rollup.label} and not its view, which keeps the old type. To widen it, run:"
             f" ALTER TABLE {sql.table(rollup.table)} MODIFY COLUMN {sql.name(name)} {wider}"
             if in_place
-            else f"Copy its rows into a table in which {name} is a {gives.base}, and make the view"
-            " anew with TO that table. Or keep the column's type with column_types.",
+            else f"If the target still has all that it should count, run `DROP VIEW {view}`, load"
+            " it, and create the view again, as a hook does by itself. Otherwise copy the rollup"
+            f" into a table in which {name} is a {gives.base}, and make the view anew with"
+            " `TO that_table (its columns and their types)`. Or keep the column's type with"
+            " column_types.",
         )
 
 
