@@ -70,6 +70,12 @@ def test_a_reader_of_a_table_that_loses_its_load_stops_the_deploy(cli, project, 
     assert "mart reads raw.orders, which will no longer" in result.json["errors"][0]["message"]
 
 
+def test_a_deploy_names_each_new_pipeline_that_has_no_dag(cli, project):
+    pipeline("rates", "rates", airflow=False, schedule=NIGHTLY)
+    assert "  rates  has no DAG: set `metadata.airflow: true`" in cli("airflow deploy dags").out
+    assert cli(DEPLOY).json["changes"]["added_without_dag"] == {}
+
+
 def test_a_stop_names_all_that_it_halts_and_yes_goes_on(cli, project):
     cli(DEPLOY)
     pipeline("shop", "orders", hook=ROLLUP)
@@ -90,6 +96,7 @@ def test_a_rename_with_its_readers_is_shown_and_goes_through(cli, project):
     assert cli(f"{DEPLOY} --dry-run").json["changes"] == {
         "environment": {},
         "dags_added": {"store": "runs on 0 3 * * * (UTC)", "store.verify": "runs on @weekly (UTC)"},
+        "added_without_dag": {},
         "dags_removed": {"shop": "ran on 0 3 * * * (UTC)"},
         "schedules": {"mart": "runs after store; ran after shop"},
         "pipelines_changed": {"mart": "changes mart"},

@@ -50,6 +50,14 @@ def test_the_page_does_what_it_says(cli, write, save):
     dpone("test")
 
 
+def test_a_live_check_waits_for_the_rollup_that_a_hook_will_create(cli, write, save):
+    save(*FILES, VIEW.replace("id, amount FROM shop.sales WHERE amount >= 10", "* FROM shop.daily"))
+    write({"sales.csv": "id,sold_on,amount\n1,2025-01-05,10\n"})
+    found = cli("check --live --format json")
+    assert (found.status, found.codes) == (0, [])
+    assert "reads shop.daily, which is not loaded yet" in found.json["warnings"][0]["message"]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -22,6 +22,7 @@ from dpone.contracts.run import (
     StepFinished,
 )
 from dpone.gitops.build import Build
+from dpone.gitops.hook_tables import made_by_hooks
 from dpone.manifest.project import find_project
 from dpone.manifest.reading.problems import placed
 from dpone.runtime.inspect import logs
@@ -57,6 +58,7 @@ def check_live(
                     [problem] = labelled([(pipeline.id, step.name, problem)])
                 found.setdefault(problem.message, placed(problem, data.at(*finding.keys)))
             loaded.add(step.target.table)
+            loaded.update(Table(schema_name=d, name=n) for (d, n), _ in made_by_hooks(step))
         _, dangers = _watch_logs(build, worker, whole=is_whole(ref, selection))
     found |= {problem.message: problem for problem in dangers if problem.message not in found}
     # Whether a connection works is now known, listed or not.

@@ -41,6 +41,7 @@ class Changes(Model):
 
     environment: dict[str, str] = {}
     dags_added: dict[str, str] = {}
+    added_without_dag: dict[str, str] = {}
     dags_removed: dict[str, str] = {}
     schedules: dict[str, str] = {}
     pipelines_changed: dict[str, str] = {}
@@ -53,6 +54,7 @@ class Changes(Model):
         parts = {
             "Another environment:": self.environment,
             "DAGs added (Airflow pauses a new DAG by default):": self.dags_added,
+            "Pipelines added that Airflow will not run:": self.added_without_dag,
             "DAGs removed:": self.dags_removed,
             "Schedules:": self.schedules,
             "Pipelines changed:": self.pipelines_changed,
@@ -82,6 +84,11 @@ def compare(old: Contents, new: Contents) -> Changes:
         if environments[0] != environments[-1]
         else {},
         dags_added={name: f"runs {when}" for name, when in now.items() if name not in was},
+        added_without_dag={
+            name: "has no DAG: set `metadata.airflow: true` for one"
+            for name in new.plans
+            if name not in old.plans and name not in now
+        },
         dags_removed={name: f"ran {when}" for name, when in was.items() if name not in now},
         schedules={
             name: f"runs {when}; ran {was[name]}"
