@@ -198,6 +198,34 @@ def test_python_steps_dictionaries_and_bare_names_follow_it(cli, engine):
     assert rows(cli, f"SELECT {greatest}") == [["40", "2", "2"]]
 
 
+def test_a_dictionary_or_a_merge_table_that_was_made_by_hand_is_refused(cli, engine):
+    pipeline("shop.orders")
+    readers = {
+        "dictionary": "SELECT dictGet('prod.d', 'amount', 9) AS amount",
+        "merge": "SELECT * FROM prod.m",
+        "parameters": "SELECT * FROM prod.p(least = 0)",
+        "chain": "SELECT * FROM prod.v",
+        "unrelated": "SELECT * FROM prod.other",
+    }
+    for name, sql in readers.items():
+        pipeline(f"marts.{name}", sql)
+    execute(
+        "CREATE DATABASE shop",
+        "CREATE DATABASE prod",
+        "CREATE TABLE shop.orders ORDER BY () AS SELECT 9 AS id, 9 AS amount",
+        "CREATE DICTIONARY prod.d (id UInt64, amount UInt64) PRIMARY KEY id"
+        " SOURCE(CLICKHOUSE(DB 'shop' TABLE 'orders')) LAYOUT(FLAT()) LIFETIME(0)",
+        "CREATE TABLE prod.m AS shop.orders ENGINE = Merge('shop', '^orders$')",
+        "CREATE VIEW prod.p AS SELECT * FROM shop.orders WHERE amount > {least:UInt8}",
+        "CREATE VIEW prod.v AS SELECT * FROM prod.m",
+        "CREATE VIEW prod.other AS SELECT 1 AS one",
+    )
+    environment("pr", database_prefix="pr")  # With which the database prod begins too.
+    errors = cli("run --env pr", status=4)["errors"]
+    assert [each["code"] for each in errors] == ["DPONE_VIEW_UNPREFIXED"] * 4
+    assert rows(cli, "SELECT * FROM prmarts.unrelated") == [["1"]]
+
+
 def test_a_rollup_that_was_made_by_hand_is_not_read_in_place_of_the_prefixed_one(cli, engine):
     pipeline("shop.orders")
     pipeline("marts.sum", "SELECT sum(total) AS amount FROM rollups.total")
