@@ -28,6 +28,7 @@ from dpone.runtime.sources import interval, registry
 from dpone.runtime.sources.scan import is_current
 from dpone.runtime.strategies import choose_strategy
 from dpone.runtime.target.catalogue import Catalogues
+from dpone.runtime.views.outdated import require_as_written
 from dpone.runtime.views.unprefixed import require_own_rows
 from dpone.runtime.webhook import notify
 from dpone.runtime.worker import Worker
@@ -230,6 +231,10 @@ def _execute(hook: Hook, bindings: Bindings, options: RunOptions, note: str = ""
         if bindings.prefix and hook.connection.is_clickhouse:
             _create_databases(hook, bindings, bindings.prefix.text)
         registry.database(hook.connection, bindings).execute(statements)
+        if hook.connection.is_clickhouse:
+            # One that holds the interval is another statement in each run.
+            fixed = (each for each in statements if each in hook.statements)
+            require_as_written(fixed, lambda: connect(resolve(hook.connection, bindings)))
     except DponeError as error:
         failed = f"The hook {hook.id} failed.{note}"
         problems = (

@@ -1,14 +1,14 @@
 """The materialized views that a target's rows pass through, and the tables that they fill."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import Table
 from dpone.runtime.clickhouse import sql
-from dpone.runtime.clickhouse.client import Client
+from dpone.runtime.clickhouse.client import ClickHouseError, Client
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.tables import TableInfo, describe_tables
 from dpone.runtime.request import Request
@@ -17,6 +17,7 @@ from dpone.runtime.views.query import Query
 from dpone.runtime.views.renamed import require_views_moved
 
 BYPASS = "sink.options.materialized_views: bypass"
+_ACCESS_DENIED = 497
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,8 @@ def read_graph(request: Request) -> Graph:
         for named in (source, *(view.name for view in views.values() if view.into == source)):
             for name in readers.get(named, ()):
                 if name not in views:
-                    raise refusal(
-                        f"The view {name} reads {named}, and dpone's user may not see it.",
-                        f"Grant that user its rights on {name.schema_name} too, or set {BYPASS}.",
-                    )
-                if not (view := views[name]).refreshable:
+                    _require_dropped(request.client, name, named)
+                elif not (view := views[name]).refreshable and _reads(view, named):
                     feeds[view.into].append(Feed(view, named, source))
                     reached += [view.into] * (view.into not in reached)
     try:
@@ -128,9 +126,11 @@ def read_graph(request: Request) -> Graph:
     return Graph(rollups, _refreshable(views.values(), set(reached)))
 
 
-def tables_behind(client: Client, tables: Collection[Table]) -> dict[Table, set[Table]]:
-    """For each, all whose rows reach it through views, materialized or plain."""
-    sources = defaultdict[Table, set[Table]](set)
+def tables_behind(
+    client: Client, tables: Collection[Table], known: Mapping[Table, set[Table]] | None = None
+) -> dict[Table, set[Table]]:
+    """For each, all whose rows reach it through views, or by `known` sources of a table."""
+    sources = defaultdict[Table, set[Table]](set, known or {})
     for database, name, uuid, create, select in client.query(
         "SELECT database, name, toString(uuid), create_table_query, as_select FROM system.tables"
         " WHERE engine IN ('MaterializedView', 'View') AND lower(database) != 'information_schema'"
@@ -151,6 +151,25 @@ def tables_behind(client: Client, tables: Collection[Table]) -> dict[Table, set[
 
 def refusal(message: str, fix: str) -> DponeError:
     return failure("DPONE_MATERIALIZED_VIEW", message, fix, stage="publish", exit_code=Exit.SAFETY)
+
+
+def _require_dropped(client: Client, view: Table, table: Table) -> None:
+    """A renamed table lists its views until the server restarts, even those dropped since."""
+    try:
+        if not client.query(f"EXISTS TABLE {sql.table(view)}")[0][0]:
+            return
+    except ClickHouseError as error:
+        if error.number != _ACCESS_DENIED:
+            raise
+    raise refusal(
+        f"The view {view} reads {table}, and dpone's user may not see it.",
+        f"Grant that user its rights on {view.schema_name} too, or set {BYPASS}.",
+    )
+
+
+def _reads(view: View, table: Table) -> bool:
+    """A renamed table may list a dropped view whose name a view of another table has taken."""
+    return table in view.query.tables or not view.query.tables
 
 
 def _read_views(

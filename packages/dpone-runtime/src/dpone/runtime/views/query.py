@@ -90,11 +90,12 @@ class Query:
     def renaming(self, old: Table, new: Table) -> str:
         """The SELECT with one table in another's place. A column may still go by the old name."""
         changes = []
+        is_used = any(a.name == old.name and b.word == "." for a, b in pairwise(self.tokens))
         for at in (at for at, found in self._pairs() if found == old):
             text = sql.table(new)
             if self._word(at + 3) == ".":
                 text = sql.name(old.name)
-            elif self._word(at - 1) in ("FROM", "JOIN") and self._word(at + 3) != "AS":
+            elif is_used and self._word(at - 1) in ("FROM", "JOIN") and self._word(at + 3) != "AS":
                 text += f" AS {sql.name(old.name)}"
             changes.append((self.tokens[at].start, self.tokens[at + 2].end, text))
         return sql.replaced(self.text, changes)
