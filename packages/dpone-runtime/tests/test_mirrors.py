@@ -398,6 +398,11 @@ def test_many_written_rows_of_a_large_table_are_not_compared(dw, source, monkeyp
     report = dw.load(MIRROR)
     assert (report.rows_written, report.rows_updated, report.rows_deleted) == (4, 3, 1)
     assert equal(dw, source)
+    # With no delete, the counts alone say how many keys are new.
+    source.execute(f"UPDATE t SET v = 'c' WHERE id < 3; INSERT INTO t {ROWS.format(9, 9)}")
+    report = dw.load(MIRROR)
+    assert (report.rows_written, report.rows_updated, report.rows_deleted) == (4, 3, 0)
+    assert equal(dw, source)
 
 
 def test_a_float_key_is_not_trusted_to_counts(dw, shop):
