@@ -20,7 +20,7 @@ from dpone.contracts.plan import ConnectionRef
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.sources.mssql.connection import connect
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 from testbed.tds import Peer, tds_peer
 
 CONNECTION = ConnectionRef(name="shop", type="mssql")
@@ -41,8 +41,8 @@ class SqlServer:
     def babelfish(self) -> bool:
         return _is_babelfish()
 
-    def connect(self) -> closing[Session]:
-        session = Session(self.endpoint)
+    def connect(self) -> closing[SqlServerSession]:
+        session = SqlServerSession(self.endpoint)
         if self.babelfish:
             session.command("EXEC sp_babelfish_configure 'escape_hatch_rowversion', 'ignore'")
         return closing(session)
@@ -81,7 +81,7 @@ def _server() -> SqlServer:
 
 @cache
 def _is_babelfish() -> bool:
-    with closing(Session(_server().endpoint)) as session:
+    with closing(SqlServerSession(_server().endpoint)) as session:
         return "Babelfish" in session.query("SELECT @@VERSION")[0][0]
 
 
@@ -90,7 +90,7 @@ def scratch_database(*, snapshots: bool = True) -> str:
     """A database of this process's own, dropped when the process ends."""
     server, name = _server(), f"dpone_test_{secrets.token_hex(4)}"
     server.execute(f"CREATE DATABASE {name}")
-    # Threads cannot start once the interpreter is exiting, so this goes past `Session`.
+    # Threads cannot start once the interpreter is exiting, so this goes past `SqlServerSession`.
     atexit.register(_drop, server.endpoint, name)
     if snapshots and not server.babelfish:
         server.execute(f"ALTER DATABASE {name} SET ALLOW_SNAPSHOT_ISOLATION ON")

@@ -25,7 +25,7 @@ from dpone.runtime.sources.mssql import batches, isolation, metadata, tsql
 from dpone.runtime.sources.mssql.connection import connect, connection_string, unheeded_instance
 from dpone.runtime.sources.mssql.errors import classified
 from dpone.runtime.sources.mssql.reader import by_size, select
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 from dpone.runtime.sources.mssql.types import RULES, ServerColumn, kind_of
 from dpone.runtime.sources.mssql.window import condition
 from dpone.runtime.sources.source import Window
@@ -254,7 +254,7 @@ def test_a_bad_connection_is_refused_before_it_is_tried(changes):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         endpoint = replace(ENDPOINT, host="127.0.0.1", port=deaf.getsockname()[1], **changes)
-        assert code_of(Session, endpoint) == "DPONE_CONNECTION_INVALID"
+        assert code_of(SqlServerSession, endpoint) == "DPONE_CONNECTION_INVALID"
 
 
 @pytest.mark.parametrize(
@@ -281,7 +281,7 @@ def test_an_instance_is_named_once():
 
 def test_a_missing_odbc_driver_is_named():
     endpoint = replace(ENDPOINT, host="127.0.0.1", options={"driver": "No Such Driver"})
-    assert code_of(Session, endpoint) == "DPONE_CONNECTOR_MISSING"
+    assert code_of(SqlServerSession, endpoint) == "DPONE_CONNECTOR_MISSING"
 
 
 @pytest.mark.slow
@@ -310,7 +310,7 @@ def test_a_certificate_is_trusted_only_with_its_ca_file(tmp_path, driver):
             endpoint = replace(
                 ENDPOINT, host="localhost", port=port, ca_file=ca_file, options=options
             )
-            code, received = pool.submit(code_of, Session, endpoint), b""
+            code, received = pool.submit(code_of, SqlServerSession, endpoint), b""
             listener.settimeout(10)
             with (
                 suppress(OSError),

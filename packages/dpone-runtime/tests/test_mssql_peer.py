@@ -18,7 +18,7 @@ from dpone.contracts.plan import QuerySource, Table, TableSource
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.sources import locks
 from dpone.runtime.sources import mssql as database
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 from dpone.runtime.sources.mssql.types import ServerColumn
 from testbed.fixtures_mssql import CONNECTION, SqlServer, at_port, driver, peer  # noqa: F401
 from testbed.relay import relay
@@ -57,7 +57,7 @@ def remedy(error):
     [([(3, 0)], "2 of its 3 rows arrived"), ([(2, 601)], "error 601"), (None, "never arrived")],
 )
 def test_rows_count_only_if_the_servers_account_agrees(peer, at, receipt, said):
-    with closing(Session(at())) as session:
+    with closing(SqlServerSession(at())) as session:
         peer.script["ROWCOUNT_BIG"] = receipt
         fields = [ServerColumn("id", "bigint"), ServerColumn("body", "nvarchar", 9)]
         assert said in str(refusal(list, session.stream("SELECT * FROM [dbo].[t]", fields)))
@@ -77,7 +77,7 @@ def test_closing_a_session_cancels_a_fetch_that_waits_for_rows(peer, driver):
     peer.rows = [(n, "x") for n in range(9000)]
     fields = [ServerColumn("id", "bigint"), ServerColumn("body", "nvarchar", 9)]
     with ThreadPoolExecutor(1) as pool, relay(peer.port) as link:
-        with closing(Session(at_port(link.port, driver).endpoint)) as session:
+        with closing(SqlServerSession(at_port(link.port, driver).endpoint)) as session:
             link.cut("[dbo]".encode("utf-16-le"), 20_000, "stall")
             reading = pool.submit(list, session.stream("SELECT * FROM [dbo].[t]", fields))
             with pytest.raises(TimeoutError):

@@ -69,7 +69,7 @@ class Read:
     doubted_mark: Callable[[], str | None] = lambda: None
 
 
-class Source(Protocol):
+class ChangeSource(Protocol):
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         """Every column. A source without types of its own adopts the `wanted` ones, by name."""
 

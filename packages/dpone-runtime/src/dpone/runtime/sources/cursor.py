@@ -118,7 +118,10 @@ class CursorSource:
         return None
 
     def _evidence(self, cursor: Field) -> str:
-        """A merge has its own, and a clock does not go back with a restore."""
+        """A digest that changes if the source may have been restored. Only for appends by a number.
+
+        A merge gets its evidence from `TrackedSource`, and a restore does not put a clock back.
+        """
         appends = self.scan.step.target.strategy.mode == "incremental_append"
         if not (appends and self.history) or cursor.type.temporal:
             return ""

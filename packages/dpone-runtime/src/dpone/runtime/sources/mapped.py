@@ -20,7 +20,7 @@ from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.sources import masks
-from dpone.runtime.sources.changes import Checkpoint, Read, ServerSelect, Source
+from dpone.runtime.sources.changes import ChangeSource, Checkpoint, Read, ServerSelect
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.mask_copies import require_no_copy
 from dpone.runtime.sources.masked_errors import hiding_values
@@ -34,7 +34,7 @@ class ColumnMap:
     step: Step
     bindings: Bindings
 
-    def wrap(self, source: Source, known: Sequence[str] = ()) -> Source:
+    def wrap(self, source: ChangeSource, known: Sequence[str] = ()) -> ChangeSource:
         """`known` are the columns that the last load had."""
         return _MappedSource(source, self, known) if self.step.target.maps_columns else source
 
@@ -125,7 +125,7 @@ class WantedTypes(dict[str, str]):
 
 @dataclass(frozen=True)
 class _MappedSource:
-    inner: Source
+    inner: ChangeSource
     map: ColumnMap
     known: Sequence[str]
     originals: dict[str, Column] = field(default_factory=dict)

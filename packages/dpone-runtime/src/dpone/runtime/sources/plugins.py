@@ -32,12 +32,12 @@ class _GuardedModule:
             return member
         if name == "open_reader":
             return partial(self._reader, member)
-        return self._readers if name == "open_readers" else _blamed(self.endpoint)(member)
+        return self._readers if name == "open_readers" else _plugin_errors(self.endpoint)(member)
 
     @contextmanager
     def _reader(self, opener: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         with self._entered(opener, *arguments) as reader:
-            yield _Guarded(reader, self.endpoint)
+            yield _GuardedReader(reader, self.endpoint)
 
     @contextmanager
     def _readers(self, endpoint: Endpoint) -> Iterator[Any]:
@@ -47,33 +47,35 @@ class _GuardedModule:
     @contextmanager
     def _entered(self, opener: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         """The plugin sees an error from inside its context, but cannot swallow it."""
-        with _blamed(self.endpoint):
+        with _plugin_errors(self.endpoint):
             opened = opener(*arguments)
             value = opened.__enter__()
         try:
             yield value
         finally:
-            with _blamed(self.endpoint):
+            with _plugin_errors(self.endpoint):
                 opened.__exit__(*sys.exc_info())
 
 
 @dataclass(frozen=True)
-class _Guarded:
+class _GuardedReader:
     reader: Reader
     endpoint: Endpoint
 
     def read(self, *arguments: Any) -> Iterator[Any]:
-        with _blamed(self.endpoint):
+        with _plugin_errors(self.endpoint):
             yield from self.reader.read(*arguments)
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method not in vars(Reader):
             raise AttributeError(method)
-        return _blamed(self.endpoint)(lambda *arguments: getattr(self.reader, method)(*arguments))
+        return _plugin_errors(self.endpoint)(
+            lambda *arguments: getattr(self.reader, method)(*arguments)
+        )
 
 
 @contextmanager
-def _blamed(endpoint: Endpoint) -> Iterator[None]:
+def _plugin_errors(endpoint: Endpoint) -> Iterator[None]:
     """A plugin's own exception is no fault of dpone's, and may quote the connection's secrets."""
     try:
         yield

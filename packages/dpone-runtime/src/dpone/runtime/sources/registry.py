@@ -15,7 +15,7 @@ from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.connections.prefix import require_confined
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.connections.scrub import SECRET_OPTION
-from dpone.runtime.sources.changes import Source as ChangeSource
+from dpone.runtime.sources.changes import ChangeSource
 from dpone.runtime.sources.log import LogReader
 from dpone.runtime.sources.plugins import load_plugin
 from dpone.runtime.sources.source import (

@@ -10,7 +10,7 @@ from dpone.contracts.checkpoints import may_use_log, version_facts
 from dpone.contracts.model import canonical_json, sha256
 from dpone.contracts.predicates import names_in
 from dpone.contracts.run import Interval
-from dpone.runtime.sources.changes import Checkpoint, Read, Source
+from dpone.runtime.sources.changes import ChangeSource, Checkpoint, Read
 from dpone.runtime.sources.cursor import signature
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.log import Log, Unanswered
@@ -27,7 +27,7 @@ class TrackedSource:
     `open_log` takes the key's columns. `facts` are further evidence.
     """
 
-    inner: Source
+    inner: ChangeSource
     scan: Scan
     history: History | None
     origin: str

@@ -114,7 +114,7 @@ class Bucket:
         return file.version
 
     def check_unchanged(self, file: File) -> None:
-        """Each request has proved it."""
+        """Nothing to do: each request named the version that was listed."""
 
     def piece(self, file: File, start: int) -> Future[pa.Buffer]:
         """Fetched in the background. The latest are kept, since a file is read more than once."""

@@ -134,7 +134,11 @@ class FileChanges:
         }
 
     def _parts(self) -> Parts:
-        """Without the ledger's word for it, a file may have been loaded from another root."""
+        """The files whose rows are replaced.
+
+        If the ledger cannot vouch for them, they may have been loaded from another root, so paths
+        in the target that end alike are their aliases.
+        """
         reader, known = self._reader, self._known
         read = [file.key for file in reader.chosen]
         names = [reader.owner + name for name in (*read, *self._arrivals.moved.values())]

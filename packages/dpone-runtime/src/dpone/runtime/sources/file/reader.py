@@ -14,7 +14,7 @@ from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.files import UNUSED_OPTIONS, Format
 from dpone.contracts.plan import FileSource
 from dpone.runtime.connections.endpoint import Endpoint
-from dpone.runtime.sources.changes import Source
+from dpone.runtime.sources.changes import ChangeSource
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.file.changes import FileChanges
 from dpone.runtime.sources.file.files import BLOCK_BYTES, ROW_FILE, File, Store
@@ -65,7 +65,7 @@ class FileReader:
         self._own: set[str] = set()
         self._without_values: set[str] = set()
 
-    def tracked(self, scan: Scan, load: Destination) -> Source:
+    def tracked(self, scan: Scan, load: Destination) -> ChangeSource:
         return FileChanges(self, scan, load)
 
     @cached_property

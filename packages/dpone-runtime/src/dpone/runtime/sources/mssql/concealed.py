@@ -10,7 +10,7 @@ from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.mssql import connection, metadata, tsql
 from dpone.runtime.sources.mssql.isolation import Reach
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 
 _MAY = "HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', '{}')"
 _RIGHTS = f"""
@@ -39,7 +39,9 @@ _ACCEPT_ROWS = (
 _ACCEPT_MASKS = "To load any masks as they are, set the connection's option `masked_values: true`."
 
 
-def refuse(session: Session, endpoint: Endpoint, select: str, reach: Reach, is_table: bool) -> None:
+def refuse(
+    session: SqlServerSession, endpoint: Endpoint, select: str, reach: Reach, is_table: bool
+) -> None:
     """A table's masks are left to `metadata.table_fields`, which names each column."""
     rows = not connection.switch(endpoint, "row_security")
     masks = not connection.switch(endpoint, "masked_values") and not is_table
@@ -79,7 +81,7 @@ def refuse(session: Session, endpoint: Endpoint, select: str, reach: Reach, is_t
         raise _refusal("DPONE_SOURCE_MASKED", endpoint, cause, f"{_GRANT} {_ACCEPT_MASKS}")
 
 
-def _plain_tables(session: Session, select: str) -> list[str] | None:
+def _plain_tables(session: SqlServerSession, select: str) -> list[str] | None:
     """The tables that the text reads, or None if a view or function may read others.
 
     A name that is no object is a WITH clause's, or a built-in's. One that the user could not see
@@ -90,7 +92,7 @@ def _plain_tables(session: Session, select: str) -> list[str] | None:
     return list(types) if set(types.values()) <= {"U"} else None
 
 
-def _shows_statistics(session: Session, table: str) -> bool:
+def _shows_statistics(session: SqlServerSession, table: str) -> bool:
     for (name,) in session.query(_STATISTICS, table, table):
         literals = ", ".join(map(tsql.literal, (table, name)))
         try:

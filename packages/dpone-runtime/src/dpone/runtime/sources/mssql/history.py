@@ -9,7 +9,7 @@ from dpone.contracts.model import sha256
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources import lookback
 from dpone.runtime.sources.mssql.isolation import Reach
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 
 _REFUSALS = (
     "DPONE_SOURCE_PERMISSION_DENIED",
@@ -51,7 +51,7 @@ class SqlServerHistory:
     `storage` is what `STORAGE` gave before the snapshot, for a table that has a cursor.
     """
 
-    session: Session
+    session: SqlServerSession
     endpoint: Endpoint
     reach: Reach
     table: str | None

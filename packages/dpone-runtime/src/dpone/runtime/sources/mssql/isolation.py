@@ -7,7 +7,7 @@ from enum import IntEnum
 from dpone.contracts.errors import Exit, failure
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.mssql import connection, tsql
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 
 _LEVELS = ("snapshot", "serializable", "read_committed")
 # A table up to this size is read in about a second, which writers can be made to wait unasked.
@@ -36,7 +36,7 @@ class Reach(IntEnum):
     OTHER_DATABASES = 2
 
 
-def inspect(session: Session, sql: str) -> Reach:
+def inspect(session: SqlServerSession, sql: str) -> Reach:
     """Refuse a hint that undoes the isolation level, in the text or in a view that it reads."""
     reach, texts = Reach.THIS_DATABASE, [("The source's SQL", sql)]
     seen: set[str] = set()
@@ -63,7 +63,7 @@ def inspect(session: Session, sql: str) -> Reach:
 
 
 def level(
-    session: Session, endpoint: Endpoint, reach: Reach, size: Callable[[], int | None]
+    session: SqlServerSession, endpoint: Endpoint, reach: Reach, size: Callable[[], int | None]
 ) -> str:
     if declared := connection.option(endpoint, "isolation"):
         if declared not in _LEVELS:

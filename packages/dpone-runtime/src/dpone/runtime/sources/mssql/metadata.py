@@ -9,7 +9,7 @@ from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import Table
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.mssql import tsql
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 from dpone.runtime.sources.mssql.types import ServerColumn, kind_of
 from dpone.runtime.sources.source import CatalogueTable
 
@@ -61,7 +61,7 @@ _NAMES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES"
 
 
 def catalogue(schema: str, endpoint: Endpoint) -> list[CatalogueTable]:
-    with closing(Session(endpoint)) as session:
+    with closing(SqlServerSession(endpoint)) as session:
         fields, keys = defaultdict(list), defaultdict(list)
         for id_, table, *column in session.query(_COLUMNS.format(""), schema):
             fields[id_, table].append(_field(*column))
@@ -85,7 +85,9 @@ def _spelt(name: str, fields: list[ServerColumn]) -> str:
     return name if name in names else next((n for n in names if n.lower() == name), name)
 
 
-def table_fields(session: Session, table: Table, *, with_masks: bool = False) -> list[ServerColumn]:
+def table_fields(
+    session: SqlServerSession, table: Table, *, with_masks: bool = False
+) -> list[ServerColumn]:
     """Empty for a view, whose catalogue entry goes stale when a table under it changes.
 
     Unlike `SELECT *`, this works for a user who may read only some of the columns.
@@ -106,7 +108,7 @@ def table_fields(session: Session, table: Table, *, with_masks: bool = False) ->
     ]
 
 
-def masked(session: Session, table: str) -> list[str]:
+def masked(session: SqlServerSession, table: str) -> list[str]:
     """The columns for which this user gets xxxx or 0 in place of each value, without a word.
 
     A computed column takes on the masks of its inputs, which few users may look up.
@@ -116,12 +118,12 @@ def masked(session: Session, table: str) -> list[str]:
     return found and found + [c for c, has_mask in columns if not has_mask]
 
 
-def unsteady(session: Session, table: str) -> list[str]:
+def unsteady(session: SqlServerSession, table: str) -> list[str]:
     """The computed columns that can change with no write, such as one that reads the clock."""
     return [name for (name,) in session.query(_UNSTEADY, table)]
 
 
-def query_fields(session: Session, relation: tsql.Relation) -> list[ServerColumn]:
+def query_fields(session: SqlServerSession, relation: tsql.Relation) -> list[ServerColumn]:
     select = f"{relation.before}SELECT * FROM {relation.source}"
     # The procedure takes only an nvarchar, and a driver may send plain text as a varchar.
     describe = "DECLARE @sql nvarchar(max) = ?; EXEC sp_describe_first_result_set @sql"
@@ -149,12 +151,12 @@ def _field(name: str, system_type: str | None, user_type: str | None, *facts: An
     return ServerColumn(name, kind, length, precision, scale, bool(nullable), *facts[4:])
 
 
-def estimated_rows(session: Session, table: Table) -> int | None:
+def estimated_rows(session: SqlServerSession, table: Table) -> int | None:
     rows = session.query(_SIZES.format("t.object_id = OBJECT_ID(?)"), tsql.table(table))
     return int(rows[0][1]) if rows else None
 
 
-def _missing(session: Session, table: Table) -> DponeError:
+def _missing(session: SqlServerSession, table: Table) -> DponeError:
     names = {
         f"{schema}.{name}".lower(): f"{schema}.{name}" for schema, name in session.query(_NAMES)
     }

@@ -24,7 +24,7 @@ from dpone.runtime.sources.mssql import (
     tracking,
     tsql,
 )
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 from dpone.runtime.sources.mssql.types import ServerColumn
 from dpone.runtime.sources.mssql.window import TIMES, condition
 from dpone.runtime.sources.source import Changes, Column, Opener, Window
@@ -45,26 +45,28 @@ AS bigint)) / DATALENGTH(NCHAR(65533))"""
 
 
 @contextmanager
-def open_reader(source: TableSource | QuerySource, endpoint: Endpoint) -> Iterator["Reader"]:
-    with closing(Session(endpoint)) as session:
-        yield Reader(source, endpoint, session)
+def open_reader(
+    source: TableSource | QuerySource, endpoint: Endpoint
+) -> Iterator["SqlServerReader"]:
+    with closing(SqlServerSession(endpoint)) as session:
+        yield SqlServerReader(source, endpoint, session)
 
 
 @contextmanager
 def open_readers(endpoint: Endpoint) -> Iterator[Opener]:
     @contextmanager
-    def opener(source: TableSource | QuerySource) -> Iterator[Reader]:
-        yield Reader(source, endpoint, session)
+    def opener(source: TableSource | QuerySource) -> Iterator[SqlServerReader]:
+        yield SqlServerReader(source, endpoint, session)
         session.command("IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION")
         session.command("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
 
-    with closing(Session(endpoint)) as session:
+    with closing(SqlServerSession(endpoint)) as session:
         yield opener
 
 
-class Reader:
+class SqlServerReader:
     def __init__(
-        self, source: TableSource | QuerySource, endpoint: Endpoint, session: Session
+        self, source: TableSource | QuerySource, endpoint: Endpoint, session: SqlServerSession
     ) -> None:
         self._source, self._session = source, session
         self._conditions = [f"({source.predicate}\n)"] if source.predicate else []

@@ -27,7 +27,7 @@ SELECT @@SPID, @@LOCK_TIMEOUT"""
 _INSTANCE = "SELECT CAST(SERVERPROPERTY('InstanceName') AS nvarchar(128))"
 
 
-class Session:
+class SqlServerSession:
     """Drivers are called on another thread: Python runs no signal handler inside them."""
 
     def __init__(self, endpoint: Endpoint, *, watched: bool = True) -> None:
@@ -106,7 +106,7 @@ class Session:
         wait([in_background(self._disconnect, DRIVER_THREAD)], timeout=_CLOSE_SECONDS)
 
     def _looks(self) -> locks.Looks:
-        with closing(Session(self._endpoint, watched=False)) as other:
+        with closing(SqlServerSession(self._endpoint, watched=False)) as other:
             other.command("SET LOCK_TIMEOUT 1000")
             while self._watch:
                 yield blocking.look(other.query, self._id, self._watch.subject)
@@ -187,7 +187,7 @@ def _results(cursor: Any) -> list[tuple[str, list[Any]]]:
 
 
 def execute(statements: Sequence[str], endpoint: Endpoint) -> None:
-    with closing(Session(endpoint)) as session:
+    with closing(SqlServerSession(endpoint)) as session:
         session.works_on("a table that the hook uses")
         # Without XACT_ABORT, a batch would go on past most errors.
         session.command("SET XACT_ABORT ON")

@@ -21,7 +21,7 @@ from dpone.runtime.sources.log import (
     not_set_up,
 )
 from dpone.runtime.sources.mssql import connection, isolation, metadata, tsql
-from dpone.runtime.sources.mssql.session import Session
+from dpone.runtime.sources.mssql.session import SqlServerSession
 from dpone.runtime.sources.source import Changes
 
 # These four are all that need Change Tracking itself.
@@ -77,7 +77,7 @@ class TrackedTable:
 
 
 def require_set_up(
-    session: Session, endpoint: Endpoint, wanted: LoggedTable, loads: Callable[[str], bool]
+    session: SqlServerSession, endpoint: Endpoint, wanted: LoggedTable, loads: Callable[[str], bool]
 ) -> int:
     """Returns the version at which the table's tracking began."""
     name = tsql.table(wanted.table)
@@ -96,7 +96,7 @@ def require_set_up(
 def log_setup(tables: Sequence[LoggedTable], endpoint: Endpoint) -> Script:
     statements: list[str] = []
     problems: list[Problem] = []
-    with closing(Session(endpoint)) as session:
+    with closing(SqlServerSession(endpoint)) as session:
         marks = _marks(session)
         for each in tables:
             try:
@@ -115,7 +115,7 @@ def log_setup(tables: Sequence[LoggedTable], endpoint: Endpoint) -> Script:
 def log_drop(names: str, keep: Collection[LoggedTable], endpoint: Endpoint) -> Script:
     """The database's settings stay, as does the tracking that someone else turned on."""
     kept, statements = {(each.name, _folded(each.table)) for each in keep}, []
-    with closing(Session(endpoint)) as session:
+    with closing(SqlServerSession(endpoint)) as session:
         for table, marks in _marks(session, spelt=True).items():
             ending = [
                 m for m in marks if re.fullmatch(names, m) and (m, _folded(table)) not in kept
@@ -133,7 +133,7 @@ def log_status(names: str, endpoint: Endpoint) -> Sequence[LogStatus]:
 
 
 def _missing(
-    session: Session, endpoint: Endpoint, wanted: LoggedTable
+    session: SqlServerSession, endpoint: Endpoint, wanted: LoggedTable
 ) -> Iterator[tuple[str, str]]:
     """What the table's tracking lacks, each with its statement."""
     table, name = wanted.table, tsql.table(wanted.table)
@@ -158,7 +158,7 @@ def _missing(
         yield f"{user} may not see its changes", grant
 
 
-def _marks(session: Session, *, spelt: bool = False) -> dict[Table, list[str]]:
+def _marks(session: SqlServerSession, *, spelt: bool = False) -> dict[Table, list[str]]:
     marks: dict[Table, list[str]] = {}
     for mark, schema, name in session.query(_MARKS):
         table = Table(schema_name=schema, name=name)

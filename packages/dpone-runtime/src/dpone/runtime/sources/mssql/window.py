@@ -58,7 +58,7 @@ def _time(cursor: ServerColumn, bound: str) -> str | None:
 
 
 def _number(cursor: ServerColumn, bound: str) -> str | None:
-    """Likewise."""
+    """The type's least number that is not below the bound, if it has one."""
     if cursor.kind in _INTEGERS:
         (least, greatest), scale = _INTEGERS[cursor.kind], 0
     elif cursor.kind in ("decimal", "numeric"):

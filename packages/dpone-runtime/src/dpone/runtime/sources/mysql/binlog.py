@@ -13,7 +13,7 @@ from dpone.runtime.sources.key_store import EVERY_TABLE, Logged
 from dpone.runtime.sources.mysql import events, row_images
 from dpone.runtime.sources.mysql.errors import classified, number
 from dpone.runtime.sources.mysql.positions import Position
-from dpone.runtime.sources.mysql.session import Session
+from dpone.runtime.sources.mysql.session import MySqlSession
 from dpone.runtime.sources.mysql.watches import Watch
 
 _COMPRESSED = (40, *range(165, 172))  # Event types.
@@ -38,7 +38,7 @@ WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s
 
 
 def changes(
-    session: Session, watches: Iterable[Watch], start: Position, end: Position
+    session: MySqlSession, watches: Iterable[Watch], start: Position, end: Position
 ) -> Iterator[Logged]:
     """What changed between two positions. Ends only once the log is read that far, or raises."""
     reading = _Pass(session, watches)
@@ -58,7 +58,7 @@ def changes(
 class _Pass:
     """`notes` has the last version at which a watch met each thing that gives no keys."""
 
-    def __init__(self, session: Session, watches: Iterable[Watch]) -> None:
+    def __init__(self, session: MySqlSession, watches: Iterable[Watch]) -> None:
         self.notes: dict[tuple[str, str], int] = {}
         self._session, self._columns = session, cache(self._find_columns)
         self.watching = cache(self._find_watches)

@@ -17,7 +17,7 @@ from pymysqlreplication import BinLogStreamReader
 from dpone.runtime.sources.mysql import row_images
 from dpone.runtime.sources.mysql.errors import refusal
 from dpone.runtime.sources.mysql.positions import Position
-from dpone.runtime.sources.mysql.session import Session, connect
+from dpone.runtime.sources.mysql.session import MySqlSession, connect
 from dpone.runtime.sources.mysql.wire import Connection
 
 # Event types, by their numbers in the protocol.
@@ -48,7 +48,10 @@ class EndedEarly(Exception):
 
 
 def events(
-    session: Session, wanted: Callable[[tuple[str, str]], object], start: Position, end: Position
+    session: MySqlSession,
+    wanted: Callable[[tuple[str, str]], object],
+    start: Position,
+    end: Position,
 ) -> Iterator[tuple[int, Event]]:
     """Each with the version of its last byte. Rows are only those of the `wanted` tables."""
     tables: dict[bytes, tuple[tuple[str, str], tuple[int, ...]] | None] = {}
@@ -89,7 +92,7 @@ def events(
         raise EndedEarly
 
 
-class _Lent:
+class _BorrowedConnection:
     """The reader's own connection, for the library's few questions. That saves a log-in."""
 
     def __init__(self, connection: Connection) -> None:
@@ -99,15 +102,15 @@ class _Lent:
         return getattr(self._connection, name)
 
     def close(self) -> None:
-        """It stays open."""
+        """Does nothing, since the reader still needs the connection."""
 
 
 @contextmanager
-def _opened(session: Session, start: Position) -> Iterator[tuple[Any, Connection]]:
+def _opened(session: MySqlSession, start: Position) -> Iterator[tuple[Any, Connection]]:
     """The library's stream, and the connection that it arrives on."""
     with connect(session.endpoint) as other:
         # The library takes one connection for the stream and then one for its questions.
-        link, unused = other.connection, [_Lent(session.connection), other.connection]
+        link, unused = other.connection, [_BorrowedConnection(session.connection), other.connection]
 
         def take_connection(**_: Any) -> Any:
             """Left to itself, it would reconnect for ever."""

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 
 from dpone.contracts.model import sha256
 from dpone.runtime.sources import lookback
-from dpone.runtime.sources.mysql.session import Session
+from dpone.runtime.sources.mysql.session import MySqlSession
 from dpone.runtime.sources.mysql.tables import Relation
 
 _WHERE = "WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
@@ -32,7 +32,7 @@ _TRANSACTION = re.compile(rb"^---TRANSACTION .*?, ACTIVE (?:\(PREPARED\) )?(\d+)
 class MySqlHistory:
     """Of a table or view, or of a query, which has no `relation`. Rows here have no versions."""
 
-    session: Session
+    session: MySqlSession
     relation: Relation | None
     at_work: Mapping[str, float | None]
 
@@ -69,7 +69,7 @@ class MySqlHistory:
         return {"table storage": sorted(found)} if found else {}
 
 
-def writers(session: Session) -> dict[str, float | None]:
+def writers(session: MySqlSession) -> dict[str, float | None]:
     """Asked before the snapshot, so that none ends unseen in between."""
     endpoint, [(oldest_statement,)] = session.endpoint, session.rows(_OLDEST_STATEMENT)
     if (report := transactions(session)) is None:
@@ -81,7 +81,7 @@ def writers(session: Session) -> dict[str, float | None]:
     return {"an open transaction": max(ages) + 1} | _other_servers(session)
 
 
-def transactions(session: Session) -> bytes | None:
+def transactions(session: MySqlSession) -> bytes | None:
     """InnoDB's report on them. It is empty unless it lists all, and None without the privilege."""
     # INNODB_TRX is a cache, which is not refreshed while anyone keeps reading it.
     with session.undecoded():  # The report may cut a statement inside a character.
@@ -94,7 +94,7 @@ def transactions(session: Session) -> bytes | None:
     )
 
 
-def _other_servers(session: Session) -> dict[str, float | None]:
+def _other_servers(session: MySqlSession) -> dict[str, float | None]:
     """The writers of which this server learns only by replication."""
     renamed = session.version >= (8, 0, 22)
     show = "ALL REPLICAS" if session.is_mariadb else "REPLICA" if renamed else "SLAVE"

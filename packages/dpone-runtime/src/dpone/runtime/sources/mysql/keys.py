@@ -11,7 +11,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from dpone.runtime.sources.mysql.row_images import decimal_bytes
-from dpone.runtime.sources.mysql.session import Session
+from dpone.runtime.sources.mysql.session import MySqlSession
 from dpone.runtime.sources.mysql.types import INTEGER_BITS, Attribute, column, quoted, selected
 from dpone.runtime.sources.source import Column, Window
 
@@ -32,7 +32,7 @@ def can_follow(key: Attribute) -> bool:
 class KeyReader:
     """Gives the keys as the table's own reader would. Each part has its `stored` values."""
 
-    session: Session
+    session: MySqlSession
     parts: Sequence[Attribute]
     stored: Sequence[Sequence[bytes]]
 

@@ -20,7 +20,7 @@ from dpone.runtime.sources.mysql import positions, prerequisites
 from dpone.runtime.sources.mysql.errors import refusal
 from dpone.runtime.sources.mysql.keys import KeyReader
 from dpone.runtime.sources.mysql.positions import Position
-from dpone.runtime.sources.mysql.session import Session
+from dpone.runtime.sources.mysql.session import MySqlSession
 from dpone.runtime.sources.mysql.tables import Relation
 from dpone.runtime.sources.mysql.watches import Watch, watches
 from dpone.runtime.sources.source import Changes, Reader
@@ -44,7 +44,7 @@ class MySqlLog:
     the table's last write before `seen`, if the server remembers it.
     """
 
-    session: Session
+    session: MySqlSession
     relation: Relation
     store: KeyStore
     watches: Sequence[Watch]
@@ -87,7 +87,7 @@ class MySqlLog:
 
 
 def open_log(
-    session: Session,
+    session: MySqlSession,
     relation: Relation,
     key: Sequence[str],
     store: KeyStore,
@@ -113,7 +113,7 @@ def open_log(
     return MySqlLog(session, relation, store, needed, seen, replicated, written, narrowed)
 
 
-def _follow(session: Session, store: KeyStore, needed: Sequence[Watch]) -> None:
+def _follow(session: MySqlSession, store: KeyStore, needed: Sequence[Watch]) -> None:
     """Have every pass from here on look out for these, whichever table's run makes it."""
     _, known = store.progress()
     if due := [watch.name for watch in needed if not known.get(watch.name)]:
@@ -125,7 +125,7 @@ def _follow(session: Session, store: KeyStore, needed: Sequence[Watch]) -> None:
 
 
 def _copy_log(
-    session: Session, store: KeyStore, needed: Sequence[Watch], before: Position, end: Position
+    session: MySqlSession, store: KeyStore, needed: Sequence[Watch], before: Position, end: Position
 ) -> None:
     """Keys are stored before the position moves, so a run may die at any point."""
     with _one_at_a_time(session, store):
@@ -147,7 +147,11 @@ def _copy_log(
 
 
 def _copy(
-    session: Session, store: KeyStore, followed: Sequence[Watch], start: Position, end: Position
+    session: MySqlSession,
+    store: KeyStore,
+    followed: Sequence[Watch],
+    start: Position,
+    end: Position,
 ) -> None:
     from dpone.runtime.sources.mysql import binlog, events  # Their library is slow to import.
 
@@ -169,7 +173,9 @@ def _copied_so_far(store: KeyStore, position: int | None, now: Position) -> int:
     return now.version
 
 
-def _too_long(session: Session, start: Position, end: Position, followed: Sequence[Watch]) -> int:
+def _too_long(
+    session: MySqlSession, start: Position, end: Position, followed: Sequence[Watch]
+) -> int:
     """The log's length, if it is better skipped. Otherwise 0."""
     size = positions.bytes_between(session, start, end)
     if size > _FARTHEST or start.offset >= 2 * _FARTHEST:
@@ -182,7 +188,7 @@ def _too_long(session: Session, start: Position, end: Position, followed: Sequen
 
 
 @contextmanager
-def _one_at_a_time(session: Session, store: KeyStore) -> Iterator[None]:
+def _one_at_a_time(session: MySqlSession, store: KeyStore) -> Iterator[None]:
     seconds = session.options.lock_seconds or locks.DEFAULT_SECONDS
     if session.rows("SELECT GET_LOCK(%s, %s)", store.name, seconds) != [(1,)]:
         said = f"Another run has been copying the binary log for {seconds} s"

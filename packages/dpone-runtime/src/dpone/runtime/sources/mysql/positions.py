@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dpone.runtime.interrupts import checkpoint
 from dpone.runtime.sources.mysql.history import transactions
-from dpone.runtime.sources.mysql.session import Session
+from dpone.runtime.sources.mysql.session import MySqlSession
 from dpone.runtime.sources.mysql.wire import Row
 
 COMMIT_SECONDS = 2.0
@@ -28,17 +28,17 @@ class Position(NamedTuple):
         return Position(f"{self.file.rpartition('.')[0]}.{number:06}", offset)
 
 
-def status(session: Session) -> Row:
+def status(session: MySqlSession) -> Row:
     """The log's last file, its length, and the databases that it is kept to and leaves out."""
     renamed = not session.is_mariadb and session.version >= (8, 2)
     return session.rows(f"SHOW {'BINARY LOG' if renamed else 'MASTER'} STATUS")[0][:4]
 
 
-def end_of_log(session: Session) -> Position:
+def end_of_log(session: MySqlSession) -> Position:
     return Position(*status(session)[:2])
 
 
-def commits_have_ended(session: Session) -> bool:
+def commits_have_ended(session: MySqlSession) -> bool:
     """Whether a snapshot taken from now on will show all that the log held before this call.
 
     A commit is prepared in InnoDB, then logged, and only then made visible. That takes a moment,
@@ -56,7 +56,7 @@ def commits_have_ended(session: Session) -> bool:
     return False
 
 
-def bytes_between(session: Session, start: Position, end: Position) -> int:
+def bytes_between(session: MySqlSession, start: Position, end: Position) -> int:
     if start.file == end.file:
         return end.offset - start.offset
     files = [Position(name, size) for name, size, *_ in session.rows("SHOW BINARY LOGS")]

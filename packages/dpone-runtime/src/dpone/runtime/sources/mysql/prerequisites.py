@@ -8,7 +8,7 @@ from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.log import LoggedTable, LogStatus, Script, cannot_log
 from dpone.runtime.sources.mysql import positions
 from dpone.runtime.sources.mysql.keys import can_follow
-from dpone.runtime.sources.mysql.session import Session, connect
+from dpone.runtime.sources.mysql.session import MySqlSession, connect
 from dpone.runtime.sources.mysql.tables import Relation, missing_table, primary_key, relations
 from dpone.runtime.sources.mysql.types import quoted
 from dpone.runtime.sources.mysql.watches import Watch, watches
@@ -55,14 +55,14 @@ def log_status(names: str, endpoint: Endpoint) -> Sequence[LogStatus]:
     return ()
 
 
-def variables(session: Session) -> dict[str, str]:
+def variables(session: MySqlSession) -> dict[str, str]:
     found: dict[str, str] = dict(session.rows(_VARIABLES))
     return found | {
         "log_slave_updates": found.get("log_replica_updates") or found["log_slave_updates"]
     }
 
 
-def missing(session: Session, settings: dict[str, str]) -> Iterator[tuple[str, str]]:
+def missing(session: MySqlSession, settings: dict[str, str]) -> Iterator[tuple[str, str]]:
     """What the server or the user lacks, each with its statement. Raises if no statement helps."""
     server = f"connection {session.endpoint.name!r}"
     if settings["log_bin"] != "ON":
@@ -89,7 +89,7 @@ def missing(session: Session, settings: dict[str, str]) -> Iterator[tuple[str, s
         yield f"{user} lacks {lacking}", f"GRANT {lacking} ON *.* TO {quoted(user)}@{quoted(host)}"
 
 
-def require_key(session: Session, relation: Relation, key: Sequence[str]) -> None:
+def require_key(session: MySqlSession, relation: Relation, key: Sequence[str]) -> None:
     table = relation.table
     if relation.engine != "InnoDB":
         why = f"its engine is {relation.engine}" if relation.engine else "it is a view"
@@ -103,7 +103,7 @@ def require_key(session: Session, relation: Relation, key: Sequence[str]) -> Non
             raise cannot_log(table, why, "Give it a key of whole numbers, dates, texts or bytes.")
 
 
-def require_logged(session: Session, needed: Sequence[Watch]) -> None:
+def require_logged(session: MySqlSession, needed: Sequence[Watch]) -> None:
     only, never = (set(names.split(",")) - {""} for names in positions.status(session)[2:])
     for watch in needed:
         if watch.schema not in only if only else watch.schema in never:

@@ -16,7 +16,7 @@ from dpone.runtime.sources.key_store import KeyStore
 from dpone.runtime.sources.mysql.errors import classified, refusal
 from dpone.runtime.sources.mysql.history import MySqlHistory, writers
 from dpone.runtime.sources.mysql.log import MySqlLog, open_log
-from dpone.runtime.sources.mysql.session import Session, connect
+from dpone.runtime.sources.mysql.session import MySqlSession, connect
 from dpone.runtime.sources.mysql.tables import Relation, missing_table, relations
 from dpone.runtime.sources.mysql.types import TIMES, Attribute, column, of_result, quoted, selected
 from dpone.runtime.sources.source import Column, DatabaseSource, Opener, Reader, Window
@@ -40,7 +40,7 @@ def open_readers(endpoint: Endpoint) -> Iterator[Opener]:
 
 
 @contextmanager
-def _in_turn(session: Session, source: DatabaseSource) -> Iterator[Reader]:
+def _in_turn(session: MySqlSession, source: DatabaseSource) -> Iterator[Reader]:
     yield MySqlReader(session, source)
     session.rows("ROLLBACK AND NO CHAIN NO RELEASE")
 
@@ -68,7 +68,7 @@ class MySqlReader:
     A snapshot from before those locks could show a table that was swapped in as half filled.
     """
 
-    def __init__(self, session: Session, source: DatabaseSource) -> None:
+    def __init__(self, session: MySqlSession, source: DatabaseSource) -> None:
         self._session, self._source, self._has_read = session, source, False
         session.watch.subject = str(source.table or "a table of the query")
         at_work = writers(session) if source.cursor else {}

@@ -11,13 +11,13 @@ from pymysql.constants import FIELD_TYPE
 
 Image = dict[int, bytes | None]
 """A row's stored bytes, or None for NULL, by column number. The log may leave a column out."""
-_Way = tuple[Image, list[tuple[int, int, int | None]], int]
+_Steps = tuple[Image, list[tuple[int, int, int | None]], int]
 """The wanted columns that are NULL, the steps, and the bytes after the last one.
 
 A step is the bytes to skip, a value's width, and its column's number if it is wanted.
 """
 
-_MOST_WAYS = 256
+_MOST_CACHED = 256
 _FIXED = {
     FIELD_TYPE.TINY: 1,
     FIELD_TYPE.YEAR: 1,
@@ -55,8 +55,8 @@ def images(
     if at >= end:
         raise ValueError("an event has no rows")
     while at < end and layouts:
-        for null_bytes, ways in layouts:
-            nulls, steps, rest = ways[data[at : (at := at + null_bytes)]]
+        for null_bytes, by_nulls in layouts:
+            nulls, steps, rest = by_nulls[data[at : (at := at + null_bytes)]]
             image = nulls.copy()
             for skip, size, number in steps:
                 at += skip
@@ -74,13 +74,13 @@ def images(
     return found
 
 
-class _Ways(dict[bytes, _Way]):
-    """The way through an image that has these columns, by its bitmap of NULLs."""
+class _StepsByNulls(dict[bytes, _Steps]):
+    """How to walk an image that has these columns, for each bitmap of NULLs."""
 
     def __init__(self, sizes: dict[int, int], wanted: tuple[int, ...]) -> None:
         self._sizes, self._wanted = sizes, wanted
 
-    def __missing__(self, bitmap: bytes) -> _Way:
+    def __missing__(self, bitmap: bytes) -> _Steps:
         nulls: Image = {}
         steps, skip, bits = [], 0, int.from_bytes(bitmap, "little")
         for bit, (number, size) in enumerate(self._sizes.items()):
@@ -93,7 +93,7 @@ class _Ways(dict[bytes, _Way]):
                 skip = 0
             else:
                 skip += size
-        if len(self) < _MOST_WAYS:
+        if len(self) < _MOST_CACHED:
             self[bitmap] = nulls, steps, skip
         return nulls, steps, skip
 
@@ -101,13 +101,13 @@ class _Ways(dict[bytes, _Way]):
 @lru_cache(maxsize=64)
 def _layouts(
     bitmaps: bytes, sizes: tuple[int, ...], wanted: tuple[int, ...]
-) -> list[tuple[int, _Ways]]:
-    """For each image, the size of its bitmap of NULLs, and its ways. Empty if none has a column."""
+) -> list[tuple[int, _StepsByNulls]]:
+    """For each image, the size of its bitmap of NULLs and its steps. Empty if none has a column."""
     present = [
         {n: size for n, size in enumerate(sizes) if bitmaps[at + n // 8] >> n % 8 & 1}
         for at in range(0, len(bitmaps), (len(sizes) + 7) // 8)
     ]
-    return [((len(each) + 7) // 8, _Ways(each, wanted)) for each in present if any(present)]
+    return [((len(each) + 7) // 8, _StepsByNulls(each, wanted)) for each in present if any(present)]
 
 
 def _width(column: Any) -> int:

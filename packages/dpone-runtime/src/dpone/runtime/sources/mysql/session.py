@@ -36,7 +36,7 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 10, "TCP
 
 
 @dataclass(frozen=True)
-class Session:
+class MySqlSession:
     """`server` tells this server from others that answer at the same address."""
 
     endpoint: Endpoint
@@ -80,7 +80,7 @@ class Session:
 
 
 @contextmanager
-def connect(endpoint: Endpoint, *, reading: bool = True) -> Iterator[Session]:
+def connect(endpoint: Endpoint, *, reading: bool = True) -> Iterator[MySqlSession]:
     """Unless it is for `reading`, a session has the server's own settings, and may write."""
     with closing(log_in(endpoint)) as connection:
         chosen = options(endpoint)
@@ -104,7 +104,9 @@ def connect(endpoint: Endpoint, *, reading: bool = True) -> Iterator[Session]:
         connection.watching = watch.watching
         connection.interrupt = partial(_interrupt, endpoint, server, thread)
         numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
-        yield Session(endpoint, chosen, connection, server, "MariaDB" in version, numbers, watch)
+        yield MySqlSession(
+            endpoint, chosen, connection, server, "MariaDB" in version, numbers, watch
+        )
 
 
 def log_in(endpoint: Endpoint) -> Connection:

@@ -9,7 +9,7 @@ from dpone.contracts.errors import DponeError
 from dpone.contracts.plan import Table
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.mysql.errors import refusal
-from dpone.runtime.sources.mysql.session import Session, connect
+from dpone.runtime.sources.mysql.session import MySqlSession, connect
 from dpone.runtime.sources.mysql.types import Attribute, column
 from dpone.runtime.sources.mysql.wire import Row
 from dpone.runtime.sources.source import CatalogueTable
@@ -62,7 +62,7 @@ def catalogue(schema: str, endpoint: Endpoint) -> Sequence[CatalogueTable]:
     ]
 
 
-def relations(session: Session, schema: str, name: str | None = None) -> list[Relation]:
+def relations(session: MySqlSession, schema: str, name: str | None = None) -> list[Relation]:
     """Those of a database that the user has a right on, or the one with that `name`."""
     columns = _by_table(session, _COLUMNS, schema, name)
     return [
@@ -84,18 +84,20 @@ def relations(session: Session, schema: str, name: str | None = None) -> list[Re
     ]
 
 
-def primary_key(session: Session, table: Table) -> list[str]:
+def primary_key(session: MySqlSession, table: Table) -> list[str]:
     return [
         name for (name,) in _by_table(session, _KEYS, table.schema_name, table.name)[table.name]
     ]
 
 
-def missing_table(session: Session, table: Table) -> DponeError:
+def missing_table(session: MySqlSession, table: Table) -> DponeError:
     names = session.rows("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES")
     return _missing("table", str(table), [".".join(name) for name in names], session.endpoint)
 
 
-def _by_table(session: Session, select: str, schema: str, name: str | None) -> dict[str, list[Row]]:
+def _by_table(
+    session: MySqlSession, select: str, schema: str, name: str | None
+) -> dict[str, list[Row]]:
     # Given both names as constants, the server opens that one table and not all.
     where = "TABLE_SCHEMA = %s" + " AND TABLE_NAME = %s" * (name is not None)
     found = defaultdict(list)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from dpone.contracts.plan import Table
-from dpone.runtime.sources.mysql.session import Session
+from dpone.runtime.sources.mysql.session import MySqlSession
 
 _DELETE_CASCADE, _DELETE_SET_NULL, _ON_UPDATE = 1, 2, 4 | 8
 # MariaDB gives each part of `database/table` as its file is named.
@@ -42,7 +42,7 @@ class _ForeignKey(NamedTuple):
     updates: Watch
 
 
-def watches(session: Session, table: Table, key: Sequence[str]) -> list[Watch]:
+def watches(session: MySqlSession, table: Table, key: Sequence[str]) -> list[Watch]:
     foreign_keys = _foreign_keys(session)
     found = [Watch("keys", table.schema_name, table.name, tuple(key))]
     for watch in found:  # Each one found may itself be caused by a cascade.
@@ -58,7 +58,7 @@ def watches(session: Session, table: Table, key: Sequence[str]) -> list[Watch]:
     return found
 
 
-def _foreign_keys(session: Session) -> dict[tuple[str, str], list[_ForeignKey]]:
+def _foreign_keys(session: MySqlSession) -> dict[tuple[str, str], list[_ForeignKey]]:
     """By their table. InnoDB's own lists are whole even where the user has no right on a table."""
     listing = f"information_schema.INNODB{'_SYS' * session.is_mariadb}_FOREIGN"
     part = _FROM_FILE_NAME if session.is_mariadb else "{}"

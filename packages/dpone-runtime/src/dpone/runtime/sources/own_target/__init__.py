@@ -14,7 +14,7 @@ from dpone.runtime.sources.clickhouse import ClickHouseReader
 from dpone.runtime.sources.source import Reader
 
 if TYPE_CHECKING:
-    from dpone.runtime.sources.own_target.model import Model
+    from dpone.runtime.sources.own_target.model import SelfReadingSql
 
 
 def for_a_load(
@@ -39,7 +39,7 @@ def with_empty_target(
     return model.emptied(model.target_columns(info)) if model else reader
 
 
-def _model(reader: Reader, server: Endpoint, target: Target) -> "Model | None":
+def _model(reader: Reader, server: Endpoint, target: Target) -> "SelfReadingSql | None":
     """None unless the query or the predicate reads the target."""
     if not isinstance(reader, ClickHouseReader):
         return None
@@ -50,8 +50,12 @@ def _model(reader: Reader, server: Endpoint, target: Target) -> "Model | None":
     texts = source.sql or "", f"WHERE {source.predicate or ''}"
     if not any(target.table.name in text for text in texts):
         return None
-    from dpone.runtime.sources.own_target.model import Model
+    from dpone.runtime.sources.own_target.model import SelfReadingSql
     from dpone.runtime.sources.own_target.reads import Reads
 
     query, predicate = (Reads(text, target.table, ours.database) for text in texts)
-    return Model(reader, target, query, predicate) if query.places or predicate.places else None
+    return (
+        SelfReadingSql(reader, target, query, predicate)
+        if query.places or predicate.places
+        else None
+    )

@@ -27,7 +27,7 @@ _MATCH = (
 
 
 @dataclass(frozen=True)
-class Model:
+class SelfReadingSql:
     """A source whose `query` or `predicate` reads its `target`."""
 
     reader: ClickHouseReader

@@ -1,4 +1,4 @@
-"""Finds the way about SQL by its brackets and key words, with no grammar."""
+"""Finds the parts of a query by its brackets and key words, without parsing it."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
