@@ -27,7 +27,7 @@ from dpone.runtime.extract.staging_table import (
     stages_as_target,
 )
 from dpone.runtime.request import Request
-from dpone.runtime.sources.changes import Checkpoint, Read, Source
+from dpone.runtime.sources.changes import ChangeSource, Checkpoint, Read
 from dpone.runtime.sources.queue import queued_rows
 from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.sources.source import Column, WrongGuess
@@ -111,7 +111,7 @@ def _extract(
 
 
 def find_shape(
-    request: Request, plan: ReadPlan, source: Source, target: TargetState
+    request: Request, plan: ReadPlan, source: ChangeSource, target: TargetState
 ) -> Shape | None:
     """None if there are no columns to be had: no files, and no target either."""
     step, rules = request.step, Evolution(request.step, request.options, target, plan.replaces)
@@ -147,7 +147,7 @@ def check_plan(request: Request, plan: ReadPlan, shape: Shape) -> None:
 
 
 def start_read(
-    request: Request, plan: ReadPlan, source: Source, shape: Shape, since: Checkpoint | None
+    request: Request, plan: ReadPlan, source: ChangeSource, shape: Shape, since: Checkpoint | None
 ) -> Read:
     # An interval picks the rows to replace, or widens a read from a checkpoint.
     interval = request.options.interval if plan.by_interval or since else None
@@ -159,7 +159,7 @@ def start_read(
 def _read(
     request: Request,
     plan: ReadPlan,
-    source: Source,
+    source: ChangeSource,
     target: TargetState,
     attempt: Attempt,
     since: Checkpoint | None,

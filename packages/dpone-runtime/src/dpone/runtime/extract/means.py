@@ -12,7 +12,7 @@ from dpone.runtime.clickhouse.server import Server, clock
 from dpone.runtime.extract.destination import destination
 from dpone.runtime.extract.logged_keys import store_of
 from dpone.runtime.request import Request
-from dpone.runtime.sources.changes import Source
+from dpone.runtime.sources.changes import ChangeSource
 from dpone.runtime.sources.cursor import CursorSource
 from dpone.runtime.sources.log import Log
 from dpone.runtime.sources.own_target import for_a_load
@@ -57,7 +57,7 @@ class ReadPlan:
 @contextmanager
 def open_source(
     request: Request, plan: ReadPlan, target: TargetState, server: Server
-) -> Iterator[tuple[Source, Guessing]]:
+) -> Iterator[tuple[ChangeSource, Guessing]]:
     step, client, writer = request.columns.step, request.client, target.writer
     if request.options.replay:
         state = request.catalogue.schema(client, step.target.state_schema)
@@ -67,7 +67,7 @@ def open_source(
         empty = _starts_from_nothing(request, plan, target)
         reader = for_a_load(reader, client.endpoint, step.target, target.info, empty=empty)
         scan = Scan(reader, step, client.endpoint, request.selected, plan.by_interval)
-        source: Source = scan
+        source: ChangeSource = scan
         history, whole = history_of(reader), not request.selected
         # By its cursor, a mirror would take its rows from one moment and its keys from another.
         torn = step.target.strategy.delete_missing and lacks_snapshot(reader)

@@ -12,7 +12,7 @@ from dpone.runtime.extract.key_blocks import deleted_keys
 from dpone.runtime.extract.shape import Shape
 from dpone.runtime.extract.stage import Staged, stage
 from dpone.runtime.extract.staging_table import create_staging
-from dpone.runtime.sources.changes import Read, Source
+from dpone.runtime.sources.changes import ChangeSource, Read
 from dpone.runtime.sources.field import Field
 from dpone.runtime.target.state import ExistingTable
 
@@ -49,7 +49,7 @@ class Comparison:
     """Compares the keys of a source, of which some rows are `staged`, with the target's."""
 
     attempt: Attempt
-    source: Source
+    source: ChangeSource
     read: Read
     staged: Staged
     target: ExistingTable
@@ -159,7 +159,7 @@ class Comparison:
         return sum(self.attempt.schema.value(f"SELECT count() FROM ({each})") for each in selects)
 
 
-def read_keys(source: Source, shape: Shape, logged: Read | None = None) -> Read:
+def read_keys(source: ChangeSource, shape: Shape, logged: Read | None = None) -> Read:
     """Every key of the source, or only the changed ones if a read was `logged`."""
     keys = [field for field in shape.fields if field.key]
     if logged and logged.changed_keys:

@@ -25,7 +25,7 @@ from dpone.runtime.extract.staging_table import require_same_keys
 from dpone.runtime.inspect import logs
 from dpone.runtime.request import Reporter, Request, blank_report
 from dpone.runtime.sources import interval, registry
-from dpone.runtime.sources.changes import Source
+from dpone.runtime.sources.changes import ChangeSource
 from dpone.runtime.sources.log import not_set_up
 from dpone.runtime.sources.mapped import ColumnMap, WantedTypes
 from dpone.runtime.sources.own_target import with_empty_target
@@ -163,7 +163,7 @@ class _Trial:
             if target and (columns or not described):
                 request, state = target
                 with self.at("sink", "table"):
-                    loaded: Source = (scan := Scan(reader, step, request.client.endpoint))
+                    loaded: ChangeSource = (scan := Scan(reader, step, request.client.endpoint))
                     if with_ledger := ledger_of(reader):
                         loaded = with_ledger(scan, destination(request, self.plan, state))
                     shape = find_shape(request, self.plan, request.columns.wrap(loaded), state)
