@@ -198,13 +198,15 @@ def test_python_steps_dictionaries_and_bare_names_follow_it(cli, engine):
     assert rows(cli, f"SELECT {greatest}") == [["40", "2", "2"]]
 
 
-def test_a_dictionary_or_a_merge_table_that_was_made_by_hand_is_refused(cli, engine):
+def test_what_reads_production_behind_the_prefixs_back_is_refused(cli, engine):
     pipeline("shop.orders")
     readers = {
         "dictionary": "SELECT dictGet('prod.d', 'amount', 9) AS amount",
         "merge": "SELECT * FROM prod.m",
         "parameters": "SELECT * FROM prod.p(least = 0)",
         "chain": "SELECT * FROM prod.v",
+        "function": "SELECT outer_total() AS amount",
+        "pattern": "SELECT * FROM merge(REGEXP('^sh'), 'orders')",
         "unrelated": "SELECT * FROM prod.other",
     }
     for name, sql in readers.items():
@@ -219,10 +221,12 @@ def test_a_dictionary_or_a_merge_table_that_was_made_by_hand_is_refused(cli, eng
         "CREATE VIEW prod.p AS SELECT * FROM shop.orders WHERE amount > {least:UInt8}",
         "CREATE VIEW prod.v AS SELECT * FROM prod.m",
         "CREATE VIEW prod.other AS SELECT 1 AS one",
+        "CREATE FUNCTION inner_total AS () -> (SELECT sum(amount) FROM shop.orders)",
+        "CREATE FUNCTION outer_total AS () -> inner_total()",
     )
     environment("pr", database_prefix="pr")  # With which the database prod begins too.
     errors = cli("run --env pr", status=4)["errors"]
-    assert [each["code"] for each in errors] == ["DPONE_VIEW_UNPREFIXED"] * 4
+    assert [each["code"] for each in errors] == ["DPONE_VIEW_UNPREFIXED"] * 6
     assert rows(cli, "SELECT * FROM prmarts.unrelated") == [["1"]]
 
 

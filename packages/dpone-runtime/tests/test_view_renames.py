@@ -67,8 +67,8 @@ def test_a_hook_fails_while_its_view_has_other_sql(dw):
         "CREATE MATERIALIZED VIEW IF NOT EXISTS dw.feed TO dw.total AS SELECT {} AS v FROM dw.t"
     )
     dw.execute("CREATE TABLE dw.total (v Int64) ENGINE = SummingMergeTree ORDER BY tuple()")
-    dw.load(load(1, create.format("sum(v)")))
-    edited = load(2, create.format("sum(v * 100)"))
+    dw.load(load(1, create.format("sum(v - 202)")))
+    edited = load(2, create.format("sum(202 - v)"))
     [problem] = dw.run(edited).errors
     assert problem.code == OUTDATED
     dw.execute(*commands(problem))

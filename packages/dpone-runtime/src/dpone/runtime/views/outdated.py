@@ -35,11 +35,13 @@ def _check(client: Client, statement: str) -> None:
         " AND engine IN ('View', 'MaterializedView')"
     ):
         selects = (tokenize(stored, "clickhouse"), _select(tokenize(formatted, "clickhouse")))
-        if _terms(selects[0], default, {}) == _terms(selects[1], default, {}):
+        # Some versions put each WITH query in the place of its name, which changes the order.
+        ordered = all(token.word != "WITH" for token in selects[1])
+        if _alike(*(_terms(each, default, {}) for each in selects), ordered=ordered):
             continue
         aliases, replaced = _functions(client)
         has, wants = (_terms(each, default, aliases) for each in selects)
-        if has != wants and not wants & replaced:
+        if not _alike(has, wants, ordered=ordered) and replaced.isdisjoint(wants):
             view = Table(schema_name=schema, name=named.name)
             raise failure(
                 "DPONE_VIEW_OUTDATED",
@@ -74,15 +76,23 @@ def _select(tokens: Sequence[Token]) -> Sequence[Token]:
     return tokens[start + 1 : -2 if commented else None]
 
 
-def _terms(tokens: Sequence[Token], default: str, aliases: Mapping[str, str]) -> set[str]:
+def _alike(has: list[str], wants: list[str], *, ordered: bool) -> bool:
+    return has == wants if ordered else set(has) == set(wants)
+
+
+def _terms(tokens: Sequence[Token], default: str, aliases: Mapping[str, str]) -> list[str]:
     """What a SELECT is made of, apart from what the server changes as it stores one.
 
-    It adds the default database and gives functions their main names. Some versions also put each
-    WITH query in the place of its name, so neither order nor brackets can count.
+    It adds the default database and brackets, and gives functions their main names.
     """
-    terms = {each.value.removeprefix(f"{default}.").lower() for each in tokens}
-    texts = {each.text for each in tokens if each.kind == "string" and "." not in each.text}
-    return {aliases.get(each, each) for each in terms} - {default.lower(), *"().", "as"} | texts
+    terms = []
+    for token in tokens:
+        term = token.value.removeprefix(f"{default}.").lower()
+        if token.kind == "string" and "." not in token.text:
+            terms.append(token.text)
+        elif term not in (default.lower(), *"().", "as"):
+            terms.append(aliases.get(term, term))
+    return terms
 
 
 def _functions(client: Client) -> tuple[dict[str, str], set[str]]:
