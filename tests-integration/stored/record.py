@@ -20,6 +20,7 @@ CREATE TABLE shop.orders (id Int64, status String, updated_at DateTime('UTC')) O
 INSERT INTO shop.orders VALUES (1, 'paid', '2025-01-01 10:00:00'),
   (2, 'lost', '2025-01-02 10:00:00'), (3, 'placed', '2025-01-03 10:00:00')
 """
+YEAR = "--interval-start 2025-01-01 --interval-end 2026-01-01"
 SALES = """
 CREATE TABLE sales (id int PRIMARY KEY, day date NOT NULL, amount int NOT NULL);
 INSERT INTO sales VALUES (1, '2025-01-01', 10), (2, '2025-01-01', 20), (3, '2025-01-02', 5)
@@ -54,13 +55,13 @@ def load_under_a_prefix(project: Path) -> None:
         site.execute(SALES)
         lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,free\n")
         for number in range(101):  # The journal itself would hold 100.
-            lake.put(f"visits/{number}.csv", f"id\n{number}\n")
-        for line in ("changes setup web --apply", "run web"):
+            lake.put(f"2025/{number}.csv", f"id\n{number}\n")
+        for line in ("changes setup web --apply", f"run web {YEAR}"):
             dpone(f"{line} --env pr", project, **variables, **moto.ENVIRONMENT)
         site.execute("UPDATE sales SET amount = 25 WHERE id = 2")
         lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,paid\n")
-        lake.put("visits/101.csv", "id\n101\n")
-        dpone("run web --env pr", project, **variables, **moto.ENVIRONMENT)
+        lake.put("2025/101.csv", "id\n101\n")
+        dpone(f"run web {YEAR} --env pr", project, **variables, **moto.ENVIRONMENT)
 
 
 def statements(engine):

@@ -1,7 +1,7 @@
 kind: dpone.flow.v1
 metadata: {id: web}
 schedule: {cron: "0 4 * * *"}
-verify: {cron: "0 5 * * 0", allow_extra: true}
+verify: {cron: "0 5 * * 0", allow_extra: true, exclude: [visits]}
 processes:
   - name: sales
     description: One row per sale.
@@ -38,7 +38,11 @@ processes:
         rename: {EMail: email}
         mask: {email: hash}
   - name: visits
-    source: {type: file, connection_ref: lake, path: visits/*.csv, options: {keep_totals: true}}
+    source:
+      type: file
+      connection_ref: lake
+      path: "{interval_start:%Y}/*.csv"
+      options: {keep_totals: true}
     sink:
       type: clickhouse
       connection_ref: warehouse
