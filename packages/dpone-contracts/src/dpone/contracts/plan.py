@@ -120,6 +120,10 @@ class _Source(Model):
         query = self.as_query()
         return bool(query and query.connection == ref)
 
+    def with_only_sql(self) -> "Source | None":
+        """A logical step without its other implementations. None if it has none in SQL."""
+        return None
+
     def rewritten(self, sql: NewSql, table: NewTable = lambda _, same: same) -> Self:
         """A copy with each query, predicate and source table passed through these functions."""
         return self
@@ -322,6 +326,10 @@ class PythonSource(_Source):
 
     def is_sql_on(self, ref: ConnectionRef) -> bool:
         return all(function.query for function in self.functions)
+
+    def with_only_sql(self) -> "Source | None":
+        in_sql = tuple(function for function in self.functions if function.query)
+        return self.model_copy(update={"functions": in_sql}) if in_sql else None
 
     def implemented(self, preferred: Sequence[Engine]) -> "Source":
         # SQL comes first where it moves no rows.

@@ -157,10 +157,9 @@ class Lowering:
 
 def _in_sql(source: Source, here: ConnectionRef) -> Source | None:
     """The same rows, such that they are staged in no environment. None if they must be."""
-    if (query := source.as_query()) or not isinstance(source, PythonSource):
-        return query if query and query.connection == here else None
-    in_sql = tuple(function for function in source.functions if function.query)
-    return source.model_copy(update={"functions": in_sql}) if in_sql else None
+    if query := source.as_query():
+        return query if query.connection == here else None
+    return source.with_only_sql()
 
 
 def _stored(rows: Stored, scope: Scope) -> Source | None:
