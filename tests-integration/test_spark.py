@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 from dpone import api
-from dpone.manifest.python.portable import calls, frames
+from dpone.manifest.python.portable import calls, frame_methods
 from testbed import portable_cases as cases
 from testbed.fixtures_python import *  # noqa: F403
 from testbed.portable_programs import programs, rows
@@ -50,7 +50,7 @@ def test_every_operation_has_a_case():
     written += cases.computing([], "one.groupBy().agg(")
     functions, methods = ({*re.findall(rf"{f}\.(\w+)\(", written)} for f in (r"\bF", r"(?<!\bF)"))
     assert {*calls.FUNCTION_NAMES} - functions == set()
-    named = {*calls.METHOD_NAMES, *frames.FRAME_METHODS, *frames.GROUP_METHODS}
+    named = {*calls.METHOD_NAMES, *frame_methods.FRAME_METHODS, *frame_methods.GROUP_METHODS}
     assert set(filter(str.isidentifier, named)) - methods == set()
 
 

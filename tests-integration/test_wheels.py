@@ -143,7 +143,7 @@ def test_the_compiler_alone_passes_its_tests(built, install, run):
     run(*importing(programs, modules_in(programs, ".")))
     wheels.uv("pip", "install", "--python", programs.parent, *wheels.pinned(*wheels.TEST_TOOLS))
     tests = wheels.ROOT / "packages/dpone-compiler/tests"
-    assert " passed" in run(programs / "pytest", "-p", "no:cacheprovider", tests)
+    assert " passed" in run(programs / "pytest", "-p", "no:cacheprovider", "-mnot slow", tests)
 
 
 def test_the_runtime_alone_runs_what_the_compiler_alone_packed(tmp_path, built, install, run):

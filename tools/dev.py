@@ -59,7 +59,8 @@ def main() -> int:
             spark.result()
     if arguments.command == "test":
         subset = ["-m", "not slow"] if arguments.quick else []
-        spread = ["-n", "logical", "--maxprocesses=8", "--dist=worksteal"]
+        workers = min((os.cpu_count() or 1) + 1, 8)  # One more, since tests wait for servers.
+        spread = ["-n", str(workers), "--dist=worksteal"]
         pytest = ["pytest", *spread, *TIME_LIMITS.split(), "--durations=10", *subset, *rest]
         if subprocess.run(pytest, cwd=ROOT).returncode:
             failed.append("pytest")

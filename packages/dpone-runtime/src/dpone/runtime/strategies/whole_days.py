@@ -5,7 +5,7 @@ from datetime import time, timedelta
 
 from dpone.contracts.connectors import connector
 from dpone.contracts.errors import Exit, failure
-from dpone.contracts.plan import ConnectionRef, FileSource, Source
+from dpone.contracts.plan import ConnectionRef, Source
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.extract.attempt import Attempt
@@ -47,7 +47,7 @@ def require_whole_days(
 
 def _cuts_days(source: Source, interval: Interval) -> bool:
     """Whether a path names an hour, or SQL uses the interval's start without rounding it."""
-    cuts = [isinstance(each, FileSource) and "%H" in each.path for each in source.stored]
+    cuts = ["%H" in path for path in source.paths]
     parts = {"seconds": int(interval.start.timestamp()), "type": ""}
 
     def look(ref: ConnectionRef, text: str) -> str:
