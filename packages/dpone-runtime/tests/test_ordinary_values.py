@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from dpone.runtime.clickhouse.keys import among
+from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.sources.source import Column
 from testbed.fixtures_loads import append, file, gate, merge, query, step, table
 from testbed.fixtures_postgres import shared_server
@@ -159,6 +161,17 @@ def test_null_is_a_key_like_any_other(dw, shop, key):
     shop.execute("DELETE FROM t WHERE coupon IS NULL")
     dw.load(load)
     assert dw.rows() == ["1||1|kept"]
+
+
+@pytest.mark.parametrize("dw", ["http", "http-25.8"], indirect=True)
+def test_a_nullable_key_is_found_without_a_scan(dw):
+    dw.load(merge(query("SELECT nullIf(number, 0) AS id FROM numbers(100000)")))
+    wanted = "SELECT arrayJoin([7, NULL]::Array(Nullable(UInt64))) AS id"
+    condition = among({"id": parse("Nullable(UInt64)")}, wanted)
+    assert (
+        dw.value(f"SELECT count() FROM dw.t WHERE {condition} SETTINGS max_rows_to_read = 50000")
+        == 2
+    )
 
 
 @on_one

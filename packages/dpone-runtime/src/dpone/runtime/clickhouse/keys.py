@@ -14,7 +14,12 @@ def among(key: Mapping[str, Type], select: str) -> str:
     plain = [name for name, of in key.items() if not of.nullable]
     if len(plain) == len(key):
         return f"(({sql.names(key)}) IN ({select}))"
-    # Even nullIn leaves NULL out of its set. The plain columns let the sort key skip rows.
-    values = [sql.names(plain)] * bool(plain) + [sql.row(key)]
-    tests = (f"(({value}) IN (SELECT {value} FROM ({select})))" for value in values)
-    return f"({' AND '.join(tests)})"
+
+    def test(value: str) -> str:
+        return f"(({value}) IN (SELECT {value} FROM ({select})))"
+
+    # Even nullIn leaves NULL out of its set, so only a digest is exact. The test before it lets
+    # the sort key skip rows.
+    first = sql.name(next(iter(key)))
+    near = test(sql.names(plain)) if plain else f"({first} IS NULL OR {test(first)})"
+    return f"({near} AND {test(sql.row(key))})"
