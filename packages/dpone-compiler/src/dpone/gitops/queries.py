@@ -39,7 +39,9 @@ def read_types(
     """The known column types of each table that the pipeline reads and the project loads."""
     read = {place for process in pipeline.compiled for place in process.reads}
     types = {}
-    for loader in dependencies.pipelines.values():
+    loaders = {name for place in read for name, _ in dependencies.writers.get(place, ())}
+    # One that does not compile still counts as a writer.
+    for loader in filter(None, map(dependencies.pipelines.get, sorted(loaders))):
         for process in (each for each in loader.compiled if each.writes in read):
             target = process.step.target
             listed = target.types_from(loader.columns.get(process.table, {}))

@@ -1,6 +1,7 @@
 """The keys of a schedule, with the checks that Airflow would make too late."""
 
 from datetime import datetime
+from functools import cache
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -18,6 +19,7 @@ _RULES = (
 _EXAMPLE = 'Write minute, hour, day, month and weekday: "0 3 * * *" is 03:00 each day.'
 
 
+@cache
 def _cron(text: str) -> None:
     if text.startswith("@"):
         if text not in _PRESETS:
