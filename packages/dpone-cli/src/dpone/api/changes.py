@@ -60,7 +60,7 @@ def watch(
             problems += failure(
                 "DPONE_CHANGES_IN_DANGER", message, fix, stage="status", exit_code=Exit.OK
             ).problems
-    warnings = [each.model_copy(update={"severity": "warning"}) for each in problems]
+    warnings = [each.as_warning() for each in problems]
     return list(found.values()), warnings
 
 

@@ -50,8 +50,7 @@ class Overview:
 
     @property
     def warnings(self) -> list[Problem]:
-        update = {"severity": "warning", "exit_code": Exit.OK}
-        return [p.model_copy(update=update) for e in self.errors.values() for p in e.problems]
+        return [p.as_warning(exit_code=Exit.OK) for e in self.errors.values() for p in e.problems]
 
 
 def read_overview(

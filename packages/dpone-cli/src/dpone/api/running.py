@@ -153,12 +153,14 @@ def run_build(
 
 def _with_upstream(report: StepReport, build: Build) -> StepReport:
     """A table may be missing only because the process that loads it was not selected."""
+    missing = [error for error in report.errors if error.code == "DPONE_SOURCE_TABLE_MISSING"]
+    if not missing:
+        return report
     [pipeline] = (each for each in build.pipelines if each.id == report.pipeline)
     [step] = (each for each in pipeline.plan.steps if each.name == report.step)
     left_out = {*pipeline.plan.after} - {each.id for each in build.pipelines}
     left_out |= {*step.depends_on} - {*pipeline.selected}
-    missing = [error for error in report.errors if error.code == "DPONE_SOURCE_TABLE_MISSING"]
-    if not (left_out and missing and any(ref.is_clickhouse for ref in step.source.connections)):
+    if not (left_out and any(ref.is_clickhouse for ref in step.source.connections)):
         return report
     advice = f"To load what it reads too, run `dpone run --select +id:{pipeline.id}`."
     fix = Fix(id="run_upstream", description=advice)

@@ -71,8 +71,7 @@ class Changes(Model):
 
     def warnings(self) -> list[Problem]:
         """For a deploy that goes on."""
-        passed = {"severity": "warning", "exit_code": Exit.OK}
-        return [each.model_copy(update=passed) for each in (*self.unread, *self.stops)]
+        return [each.as_warning(exit_code=Exit.OK) for each in (*self.unread, *self.stops)]
 
 
 def compare(old: Contents, new: Contents) -> Changes:

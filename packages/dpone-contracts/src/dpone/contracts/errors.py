@@ -47,6 +47,9 @@ class Problem(Model):
     def place(self) -> str:
         return ":".join(str(part) for part in (self.path, self.line, self.column) if part)
 
+    def as_warning(self, **changes: object) -> "Problem":
+        return self.model_copy(update={"severity": "warning", **changes})
+
     def met_in(self, environment: str) -> "Problem":
         """With --env in the commands that its fixes quote, which would otherwise act on dev."""
 

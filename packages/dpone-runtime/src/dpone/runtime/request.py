@@ -37,7 +37,7 @@ class Reporter:
         self.report = self.report.model_copy(update=fields)
 
     def warn(self, *problems: Problem) -> None:
-        warnings = [each.model_copy(update={"severity": "warning"}) for each in problems]
+        warnings = [each.as_warning() for each in problems]
         self.update(warnings=(*self.report.warnings, *warnings))
 
     def reading_everything(self, why: str) -> None:

@@ -162,4 +162,4 @@ def _summary(added: Sequence[Surveyed], whole: Sequence[Surveyed]) -> list[Line]
 
 def _warning(message: str, fix: str) -> Problem:
     [problem] = failure("DPONE_LEFT_OUT", message, fix, stage="init", exit_code=Exit.OK).problems
-    return problem.model_copy(update={"severity": "warning"})
+    return problem.as_warning()

@@ -69,6 +69,10 @@ class Header(Block):
     vars: dict[str, Any] = key("Values for templates, added to those of dpone.yaml.", {})
 
 
+# What a pipeline says of itself in every authoring mode.
+SETTINGS = ("metadata", "schedule", "verify", "vars")
+
+
 class Flow(Header):
     """A pipeline written as a list of processes."""
 

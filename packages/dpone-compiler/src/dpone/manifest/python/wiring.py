@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from dpone.contracts.plan import Program, Source
-from dpone.manifest.grammar.documents import Header
+from dpone.manifest.grammar.documents import SETTINGS, Header
 from dpone.manifest.grammar.process import Process
 from dpone.manifest.inputs import Inputs
 from dpone.manifest.pipeline_id import implied_id
@@ -100,7 +100,7 @@ class _Wiring:
             case ast.Call(ast.Attribute(owner, "step")):
                 self.nodes[name] = self._step(name, value, owner)
             case _:
-                settings = ", ".join(("metadata", "schedule", "verify", "vars", *_HOOKS))
+                settings = ", ".join((*SETTINGS, *_HOOKS))
                 fix = f"Write Source(…), Some.step(…) or Sink(raw, …), or set one of: {settings}."
                 module.refuse(value, "This is no source, step or sink.", fix)
         self.unused[name] = member

@@ -13,6 +13,7 @@ import yaml
 
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.manifest.authoring import AuthoringCompilation, compile_file
+from dpone.manifest.grammar.documents import SETTINGS
 from dpone.manifest.modes.authority import BATCH, FLOW
 from dpone.manifest.project import Project
 from dpone.manifest.reading.marked import Map, Mark, plain
@@ -91,8 +92,7 @@ def _as_flow(pipeline: AuthoringCompilation) -> dict[str, Any]:
         schemas = batch["schemas"].values()
         processes = [entry["overrides"] for schema in schemas for entry in schema["tables"]]
     processes.sort(key=lambda process: _place(process.mark))
-    keys = ("metadata", "schedule", "verify", "vars")
-    header = {key: batch[key] for key in keys if batch.get(key)}
+    header = {key: batch[key] for key in SETTINGS if batch.get(key)}
     first = dict.fromkeys(("name", "source", "sink"))
     return {**plain(header), "processes": [first | _in_order(process) for process in processes]}
 

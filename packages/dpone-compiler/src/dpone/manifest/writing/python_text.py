@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from dpone.manifest.grammar.documents import SETTINGS
+
 _COPY = '''"""dpone reads the declarations here as text, and calls functions only in a run.
 
 To change the rows on their way, give the source a Data model, and wire a Transformation between it
@@ -58,9 +60,7 @@ def python_files(flow: Mapping[str, Any], stem: str, *, example: bool) -> dict[s
         return f"    {head}\n{arguments}    )\n"
 
     text = (_WITH_A_STEP if example else _COPY) + "".join(
-        f"    {key} = {_python(flow[key])}\n"
-        for key in ("metadata", "schedule", "verify", "vars")
-        if key in flow
+        f"    {key} = {_python(flow[key])}\n" for key in SETTINGS if key in flow
     )
     for number, process in enumerate(flow["processes"]):
         rows, sink = (f"{role}{number + 1 if number else ''}" for role in ("source", "sink"))

@@ -117,8 +117,7 @@ def _excused(found: Finding) -> Finding:
     if found.problem.code != "DPONE_SOURCE_TABLE_MISSING":
         return found
     message = f"{found.problem.message} A pre_hook may create it, and none was run."
-    changed = {"message": message, "severity": "warning", "exit_code": Exit.OK}
-    return replace(found, problem=found.problem.model_copy(update=changed))
+    return replace(found, problem=found.problem.as_warning(message=message, exit_code=Exit.OK))
 
 
 class _Trial:
@@ -138,7 +137,7 @@ class _Trial:
         self, keys: Keys, code: str, message: str, fix: str, *, of_connection: bool = False
     ) -> None:
         [problem] = failure(code, message, fix, stage="check", exit_code=Exit.OK).problems
-        warning = problem.model_copy(update={"severity": "warning"})
+        warning = problem.as_warning()
         self.findings.append(Finding(keys, warning, of_connection))
 
     def reaches(self, side: str, ref: ConnectionRef) -> bool:

@@ -78,7 +78,7 @@ def drop(
             if ref in logged_tables(steps, bindings.log_owner):
                 scripts.append(ConnectionScript(connection=ref.name, errors=error.problems))
             else:  # Most likely it never had a log.
-                warnings = (p.model_copy(update={"severity": "warning"}) for p in error.problems)
+                warnings = (p.as_warning() for p in error.problems)
                 scripts.append(ConnectionScript(connection=ref.name, warnings=tuple(warnings)))
     return scripts
 
