@@ -38,6 +38,23 @@ def parts(dw):
     )
 
 
+@on_both
+def test_an_integer_that_leads_the_sort_key_has_a_codec_that_follows_its_type(dw):
+    dw.write("id,n\n1,5\n2,6\n")
+    for of, codec in [
+        ("Int32", "Delta(4), Default"),
+        ("Int64", "Delta(8), Default"),
+        ("String", ""),
+    ]:
+        dw.load(mirror(file(), column_types={"id": of}))
+        columns = Definition.parse(defined(dw)).columns
+        assert (columns["id"].type, columns["id"].codec, columns["n"].codec) == (of, codec, "")
+        assert dw.client.query("SELECT toString(id), n FROM dw.t ORDER BY n") == [
+            ("1", 5),
+            ("2", 6),
+        ]
+
+
 def mirror(source, **options):
     return merge(source, delete_missing=True, **options)
 

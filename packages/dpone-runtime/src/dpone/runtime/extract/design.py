@@ -1,5 +1,6 @@
 """Puts a pipeline's keys and design into a table's definition, and creates such a table."""
 
+import re
 from collections.abc import Container
 from dataclasses import replace
 from difflib import get_close_matches
@@ -13,11 +14,13 @@ from dpone.runtime.clickhouse.definition import ColumnDefinition, Definition
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.tables import TableInfo, describe_tables
-from dpone.runtime.clickhouse.types import parse
+from dpone.runtime.clickhouse.types import Type, parse
 from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.ttl import safe_ttl
 
 _PLAIN_COLUMNS = "allow_dimensions_outside_sorting_key"
+DEFAULT_CODEC = re.compile(r"Delta\(\d\), Default")
+_INTEGER_BYTES = {"Int32": 4, "Int64": 8}
 
 
 def new_definition(attempt: Attempt, info: TableInfo | None) -> Definition:
@@ -25,13 +28,25 @@ def new_definition(attempt: Attempt, info: TableInfo | None) -> Definition:
     target, shape = attempt.step.target, attempt.shape
     types = dict(shape.columns)
     types |= {n: shape.retyped.get(n) or info.columns[n].type for n in shape.kept if info}
+    codecs = {name: default_codec(target, name, of) for name, of in types.items()}
     definition = Definition(
-        {name: ColumnDefinition(of.text) for name, of in types.items()},
+        {name: ColumnDefinition(of.text, codec=codecs[name]) for name, of in types.items()},
         {"ENGINE": attempt.schema.engine(), **_keys(target, types, anew=True)},
         settings={"allow_nullable_key": "1"},
     )
     apply_design(attempt.schema, definition, target.design, Design())
     return definition
+
+
+def default_codec(target: Target, column: str, of: Type) -> str:
+    """A merge may read all of the column that leads the sort key, to find its rows.
+
+    Stored as differences, sorted integers take a small part of the room, and read thrice as fast.
+    """
+    leads = column in (target.order_by or target.strategy.unique_key)[:1]
+    width = _INTEGER_BYTES.get(of.name.removeprefix("U"))
+    plain = "LowCardinality" not in of.text
+    return f"Delta({width}), Default" if leads and width and plain else ""
 
 
 def apply_design(
