@@ -1,6 +1,7 @@
 """check, plan, run and query on a small project, and the demo."""
 
 import csv
+import json
 import re
 import signal
 import subprocess
@@ -186,7 +187,26 @@ def test_a_run_imports_nothing_heavy_that_it_does_not_use(shop):
     code = "from dpone.cli.main import *; invoke(['run'], OWN_PROCESS); print(*sys.modules)"
     said = subprocess.check_output([sys.executable, "-c", f"import sys; {code}"], text=True).split()
     assert {"loaded", "pyarrow"} <= set(said)
-    assert not {"failed", "pandas", "rich.progress"} & set(said)
+    assert not {"failed", "pandas", "rich.progress", "dpone.gitops.build"} & set(said)
+
+
+@pytest.mark.slow
+def test_a_process_of_its_own_reports_mistakes_and_advice_as_an_embedded_one(cli, write, pipeline):
+    def errors():
+        done = subprocess.run(["dpone", "run", "mart", "--format", "json"], stdout=subprocess.PIPE)
+        embedded = cli("run mart --format json")
+        assert done.returncode == embedded.status != 0
+        assert json.loads(done.stdout)["errors"][0]["fixes"] == embedded.json["errors"][0]["fixes"]
+        return embedded.out
+
+    write({"orders.csv": "id\n1\n"})
+    pipeline("orders", "{type: file, path: orders.csv}")
+    query = "{mode: inline, sql: SELECT * FROM analytics.orders}"
+    source = f"{{type: clickhouse, connection_ref: clickhouse_dev, options: {{query: {query}}}}}"
+    pipeline("mart", source)
+    assert "--select +id:mart" in errors()
+    pipeline("mart", source, strategy="{mode: full_refersh}")
+    assert "full_refresh" in errors()
 
 
 def rows_of(path):

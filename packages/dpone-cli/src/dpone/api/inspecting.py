@@ -11,7 +11,8 @@ from dpone.api import changes
 from dpone.api.checking import CheckReport, check
 from dpone.api.health import ProcessHealth
 from dpone.api.overview import Overview, read_overview
-from dpone.api.running import OnEvent, Selection, in_environment, labelled, prepare, run_build
+from dpone.api.reporting import OnEvent, labelled
+from dpone.api.running import Selection, in_environment, prepare, run_build
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import Problem
 from dpone.contracts.plan import Step, Table

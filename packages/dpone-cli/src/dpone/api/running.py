@@ -2,23 +2,21 @@
 
 import sys
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+from dpone.api.reporting import OnEvent
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.connectors import CLICKHOUSE
-from dpone.contracts.errors import Exit, Fix, Problem, failure
+from dpone.contracts.errors import Exit, Fix, failure
 from dpone.contracts.plan import ConnectionRef, Table
 from dpone.contracts.run import Event, Interval, RunOptions, RunReport, StepReport
 from dpone.gitops.bindings import check_connections, load_bindings
 from dpone.gitops.build import Build, compile_project
 from dpone.manifest.project import Project, find_project
-
-OnEvent = Callable[[Event], None] | None
 
 
 class Selection(TypedDict, total=False):
@@ -138,12 +136,14 @@ def run_build(
     # Imported here so that checking a project never pays for Arrow.
     from dpone.runtime.jobs import run_plans
 
-    chosen = [(pipeline.plan, pipeline.selected) for pipeline in build.pipelines]
     report = run_plans(
-        chosen, bindings, options, on_event or (lambda _: None), jobs and max(jobs, 1)
+        build.chosen, bindings, options, on_event or (lambda _: None), jobs and max(jobs, 1)
     )
-    if report.passed:
-        return report
+    return report if report.passed else with_advice(report, build)
+
+
+def with_advice(report: RunReport, build: Build) -> RunReport:
+    """Adds the fixes that need the project's files, which the runtime does not know."""
     from dpone.api.overrides import with_overrides
 
     return RunReport(
@@ -169,21 +169,3 @@ def _with_upstream(report: StepReport, build: Build) -> StepReport:
         for error in report.errors
     )
     return report.model_copy(update={"errors": tuple(errors)})
-
-
-def label(pipeline: str, step: str) -> str:
-    return step if step == pipeline else f"{pipeline}/{step}"
-
-
-def labelled(found: Iterable[tuple[str, str, Problem]]) -> list[Problem]:
-    """Each problem with its pipeline and step. A server's problem is listed only once."""
-    names = defaultdict(list)
-    for pipeline, step, problem in found:
-        names[problem].append(label(pipeline, step))
-    told = []
-    for problem, each in names.items():
-        messages = [f"{name}: {problem.message}" for name in each]
-        if len(each) > 1 and (problem.severity, problem.exit_code) == ("error", Exit.LIVE):
-            messages = [f"{problem.message}\nIt stopped {len(each):,} processes: {', '.join(each)}"]
-        told += [problem.model_copy(update={"message": message}) for message in messages]
-    return told

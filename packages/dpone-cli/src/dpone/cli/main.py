@@ -133,6 +133,7 @@ def main() -> None:
     # Imports make many objects and no garbage, and what is left at the end goes with the process.
     gc.set_threshold(250_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # NumPy's idle threads would spin.
     status = invoke(sys.argv[1:], OWN_PROCESS)
     # Only a command that has reached a database has this module, and the rest start without it.
     if interrupts := sys.modules.get("dpone.runtime.interrupts"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dpone.api.running import OnEvent, label
+from dpone.api.reporting import OnEvent, label
 from dpone.cli.text import visible, write
 from dpone.contracts.run import Event, StepFinished, StepProgress
 

@@ -1,6 +1,6 @@
 """What `dpone run --sample` shows: for each process, its columns, first rows and gates."""
 
-from dpone.api.running import label, labelled
+from dpone.api.reporting import label, labelled
 from dpone.api.sampling.runner import Sample
 from dpone.cli.commands.query import result_table
 from dpone.cli.outcome import Outcome

@@ -46,6 +46,10 @@ class Build:
     compilations: Mapping[str, AuthoringCompilation] = field(default_factory=dict)
 
     @property
+    def chosen(self) -> list[tuple[Plan, tuple[str, ...]]]:
+        return [(pipeline.plan, pipeline.selected) for pipeline in self.pipelines]
+
+    @property
     def selected_steps(self) -> list[tuple[CompiledPipeline, Step]]:
         return [(pipeline, step) for pipeline in self.pipelines for step in pipeline.selected_steps]
 

@@ -16,7 +16,6 @@ from dpone.contracts.run import Event, RunOptions, RunReport, StepProgress, Step
 from dpone.runtime import interrupts
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.run import run_plan
-from dpone.runtime.sources.python.program import prints_aside
 from dpone.runtime.target.catalogue import Catalogues
 from dpone.runtime.views.order import Read, hidden_targets, reads
 from dpone.runtime.worker import Worker
@@ -90,6 +89,8 @@ def run_plans(
             for job in every:
                 run(job, worker, on_event)
     else:
+        from dpone.runtime.sources.python.program import prints_aside
+
         # A thread cannot redirect its own prints.
         with prints_aside() if any(job.plan.program for job in every) else nullcontext():
             _side_by_side(every, run, new_worker, on_event, jobs or _JOBS)

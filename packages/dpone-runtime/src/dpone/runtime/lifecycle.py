@@ -4,18 +4,18 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError, Exit, failure
-from dpone.contracts.plan import Plan, Source, Step, Target
+from dpone.contracts.plan import Plan, PythonSource, Source, Step, Target
 from dpone.contracts.run import StepReport
 from dpone.runtime.clickhouse.schema import Schema
-from dpone.runtime.sources.python.program import Code
-from dpone.runtime.sources.python.reader import open_any
-from dpone.runtime.sources.python.staging import Staging
 from dpone.runtime.sources.source import Reader
 from dpone.sdk.lifecycle import Action, Failure, StepContext
+
+if TYPE_CHECKING:
+    from dpone.runtime.sources.python.program import Code
 
 OpenReader = Callable[[Source], AbstractContextManager[Reader]]
 
@@ -29,12 +29,14 @@ class Lifecycle:
     plan: Plan
     bindings: Bindings
     stack: ExitStack
-    _code: Code | DponeError | None = None
+    _code: "Code | DponeError | None" = None
     _middleware: list[tuple[Any, ExitStack]] = field(default_factory=list)
 
     @property
-    def code(self) -> Code:
+    def code(self) -> "Code":
         """A start that failed is not tried again, since it may have had effects."""
+        from dpone.runtime.sources.python.program import Code
+
         assert self.plan.program
         if self._code is None:
             try:
@@ -49,6 +51,11 @@ class Lifecycle:
         self, target: Target, schema: Callable[[], Schema], opener: OpenReader, source: Source
     ) -> AbstractContextManager[Reader]:
         """`schema` is the target's, where the inputs of SQL steps are staged."""
+        if not isinstance(source, PythonSource):
+            return opener(source)
+        from dpone.runtime.sources.python.reader import open_any
+        from dpone.runtime.sources.python.staging import Staging
+
         return open_any(source, lambda: self.code, opener, Staging(target, schema))
 
     def before(self, step: Step) -> None:

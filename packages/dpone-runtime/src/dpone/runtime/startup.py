@@ -1,6 +1,5 @@
 """Shortens the start of a process that is dpone's own, not of a program that embeds dpone."""
 
-import os
 import sys
 from collections.abc import Iterable
 
@@ -25,7 +24,6 @@ def trim_imports(plans: Iterable[Plan], bindings: Bindings) -> None:
         if _calls_python(plan, bindings) or any(ref.type == PLUGIN.type for ref in connections):
             return
     sys.meta_path.insert(0, _NoPandas())
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's would spin on every core.
 
 
 def _calls_python(plan: Plan, bindings: Bindings) -> bool:

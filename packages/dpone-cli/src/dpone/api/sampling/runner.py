@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from dpone.api.running import OnEvent, Selection, compiled
+from dpone.api.reporting import OnEvent
+from dpone.api.running import Selection, compiled
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.model import Model, sha256
 from dpone.contracts.plan import Plan

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dpone.api import inspecting
-from dpone.api.running import label
+from dpone.api.reporting import label
 from dpone.cli import options
 from dpone.cli.commands.run import run_outcome
 from dpone.cli.outcome import Outcome

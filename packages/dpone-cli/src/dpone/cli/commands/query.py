@@ -12,8 +12,6 @@ from dpone.cli.text import Line, Span, count, nullable, table
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.connectors import CLICKHOUSE
 from dpone.contracts.plan import ConnectionRef
-from dpone.gitops.bindings import load_bindings
-from dpone.manifest.project import find_project
 from dpone.runtime.connections.prefix import prefixed_sql
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.query import QueryResult, run_query
@@ -31,6 +29,10 @@ _CLICKHOUSE_URL = re.compile(r"(clickhouses?|https?|chdb)://")
 @options.limit(100, "Show at most N rows.")
 def command(sql: str, connection: str | None, env: str, limit: int) -> Outcome:
     """Show the result of a read-only ClickHouse query."""
+    # `dpone run` imports this module too, and does without the compiler.
+    from dpone.gitops.bindings import load_bindings
+    from dpone.manifest.project import find_project
+
     bindings = load_bindings(find_project(Path.cwd()), env)
     name = connection or _only_clickhouse(bindings)
     in_airflow = f"AIRFLOW_CONN_{name.upper()}" in os.environ

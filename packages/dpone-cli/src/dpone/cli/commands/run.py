@@ -1,21 +1,28 @@
 """`dpone run`: load pipelines, and sum up what happened."""
 
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dpone import api
-from dpone.api.running import label, labelled, prepare, run_build
+from dpone.api.reporting import label, labelled
 from dpone.cli import options
+from dpone.cli.forking import while_importing
 from dpone.cli.main import OWN_PROCESS
 from dpone.cli.outcome import Outcome, usage_error
 from dpone.cli.progress import progress
 from dpone.cli.text import Cell, Line, Span, Style, command_line, figure, table
 from dpone.contracts.bindings import Bindings
+from dpone.contracts.errors import DponeError
+from dpone.contracts.plan import Plan
 from dpone.contracts.run import RunOptions, RunReport, StepReport
 from dpone.runtime.startup import trim_imports
+
+Chosen = list[tuple[Plan, tuple[str, ...]]]
 
 _STATUS_STYLES: dict[str, Style] = {
     "loaded": "good",
@@ -81,15 +88,41 @@ def command(
         if jobs and jobs > 1:
             raise usage_error("A sample runs one process at a time.", "Leave out --jobs.")
         return _sample(ref, sample, env=env, overlay=overlay, interval=interval, **selection)
-    build, bindings = prepare(ref, env, **selection)
+    prepare = partial(_prepare, ref, env, **selection)
     if click.get_current_context().obj == OWN_PROCESS:
-        trim_imports((pipeline.plan for pipeline in build.pipelines), bindings)
+        chosen, bindings = while_importing("dpone.runtime.jobs", prepare)
+        trim_imports((plan for plan, _ in chosen), bindings)
+    else:
+        chosen, bindings = prepare()
+    from dpone.runtime.jobs import run_plans
+
+    asked = RunOptions(full_refresh=full_refresh, drop_archived=drop_archived, interval=interval)
     with progress() as on_event:
-        asked = RunOptions(
-            full_refresh=full_refresh, drop_archived=drop_archived, interval=interval
-        )
-        report = run_build(build, bindings, asked, on_event, jobs)
+        report = run_plans(chosen, bindings, asked, on_event or (lambda _: None), jobs)
+    if not report.passed:
+        report = _with_advice(report, chosen, ref, env, **selection)
     return run_outcome(report, _look_at(report.steps[-1], bindings) if report.steps else None)
+
+
+def _prepare(ref: str | None, env: str, **selection: Any) -> tuple[Chosen, Bindings]:
+    """Gives none of the compiler's classes, so that a good run need not import them."""
+    from dpone.api.running import prepare
+
+    build, bindings = prepare(ref, env, **selection)
+    return build.chosen, bindings
+
+
+def _with_advice(
+    report: RunReport, chosen: Chosen, ref: str | None, env: str, **selection: Any
+) -> RunReport:
+    """Advice points into the project's files, so there is none if those have changed meanwhile."""
+    from dpone.api.running import prepare, with_advice
+
+    with suppress(DponeError):
+        build, _ = prepare(ref, env, **selection)
+        if build.chosen == chosen:
+            return with_advice(report, build)
+    return report
 
 
 def run_outcome(report: RunReport, following: str | None) -> Outcome:

@@ -10,7 +10,7 @@ import click
 
 from dpone.api import inspecting
 from dpone.api.health import WORST_FIRST, Health, ProcessHealth
-from dpone.api.running import label
+from dpone.api.reporting import label
 from dpone.cli import options
 from dpone.cli.outcome import Outcome
 from dpone.cli.text import Cell, Line, Span, Style, count, figure, indent, table

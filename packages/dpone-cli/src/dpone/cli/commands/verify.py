@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dpone.api import inspecting
-from dpone.api.running import label, labelled
+from dpone.api.reporting import label, labelled
 from dpone.cli import options
 from dpone.cli.outcome import Outcome
 from dpone.cli.progress import progress

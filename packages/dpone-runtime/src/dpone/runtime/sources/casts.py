@@ -1,6 +1,7 @@
 """Casts between Arrow types that fail where a value would change."""
 
 import re
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,7 @@ _KINDS = {
 _ALSO_TAKES = {"int": "decimal", "decimal": "int", "float": "int", "date": "timestamp"}
 
 
+@cache
 def kind(type: pa.DataType) -> str:
     """int, float, decimal, date, timestamp, bool or text. Empty for any other type."""
     return next((name for name, pattern in _KINDS.items() if re.match(pattern, str(type))), "")
