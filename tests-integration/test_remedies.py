@@ -418,6 +418,19 @@ CASES = {
         r"with (--full-refresh)",
         adds,
     ),
+    **{
+        f"a new column beside a mask, under {key}": (
+            [
+                keys("sink.options.mask.amount: 'null'"),
+                loaded,
+                rows("id,amount,day,Card no\n1,1,2025-01-13,a\n"),
+            ],
+            "MASK_UNDECIDED",
+            rf"(\S+\.{key}: .*?[]}}])",
+            lambda p, text: keys(text.replace("{", '{amount: "null", ', "mask" in text))(p),
+        )
+        for key in ("mask", "exclude_columns", "rename")
+    },
     "a refresh after files were archived": (
         [
             keys(APPEND, "source.path: '*.csv'"),

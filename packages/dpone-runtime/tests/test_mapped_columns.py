@@ -1,9 +1,11 @@
 """Columns on the way in: renamed, spelt in snake case, and masked."""
 
 import hmac
+import json
 import logging
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import product
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +18,7 @@ from dpone.contracts.run import Interval
 from dpone.runtime.inspect.live import try_step
 from dpone.runtime.sources.masked_errors import hiding_values, without_values
 from dpone.runtime.sources.masks import hmac_sha256
+from dpone.runtime.sources.select_list import is_written_out
 from testbed.fixtures_clickhouse import shared_listener
 from testbed.fixtures_loads import append, file, gate, merge, query, step, table
 
@@ -73,6 +76,8 @@ def test_a_renamed_mirror_reads_only_what_changed(dw, shop, keyed, cursor):
     assert (report.rows_read, report.rows_deleted) == (1, 7)
     assert dw.rows("email, id") == [f"e1|{hashed('1')}", f"x|{hashed('2')}"]
     shop.execute("ALTER TABLE t ADD \"ShipTo\" text DEFAULT 'Oslo'")
+    options["rename"]["ShipTo"] = "ship_to"
+    mirror = merge(table(cursor=cursor), delete_missing=True, **options)
     dw.load(mirror)
     assert dw.rows("ship_to") == ["Oslo", "Oslo"]
     assert dw.verify(mirror).differences == ()
@@ -224,10 +229,8 @@ def test_a_misspelt_mask_lets_no_warning_quote_a_cell(dw):
     dw.write("id,salary\n1,$7123\n2,$8123\n")
     assert "123" in dw.load(step(file())).warnings[0].message
     report = dw.run(step(file(), into="u", mask={"salery": "null"})).steps[0]
-    assert ([error.code for error in report.errors], report.warnings) == (
-        ["DPONE_COLUMN_UNKNOWN"],
-        (),
-    )
+    assert [error.code for error in report.errors] == ["DPONE_COLUMN_UNKNOWN"]
+    assert "column 'salary' is loaded as text, since '***'" in report.warnings[0].message
 
 
 @embedded
@@ -242,7 +245,7 @@ def test_a_value_in_a_files_path_cannot_be_masked(dw, keyed):
 @embedded
 def test_files_that_arrive_later_are_renamed_and_masked_alike(dw, keyed):
     daily = append(file("*.csv"), rename={"EMail": "email"}, mask={"email": "hash"}, **SNAKE)
-    for name, text in (("a", "OrderID,EMail\n1,007\n"), ("b", "OrderID,EMail,ShipTo\n2,7,Oslo\n")):
+    for name, text in (("a", "OrderID,EMail,ShipTo\n2,7,Oslo\n"), ("b", "OrderID,EMail\n1,007\n")):
         dw.write(text, f"{name}.csv")
         assert dw.load(daily).rows_read == 1
         assert dw.load(daily).status == "unchanged"
@@ -259,10 +262,92 @@ def test_a_later_file_cannot_bring_a_masked_column_under_another_name(dw):
     dw.load(daily)
     dw.write("id,Email\n2,tom\n", "b.csv")
     assert "'Email' is spelt 'email'" in dw.refuse(daily, "DPONE_FILE_HEADER").message
+    dw.write("2,tom\n3,bo\n", "b.csv")
+    trusting = append(file("b.csv", skip_rows=0), mask={"email": "null"})
+    assert "tom" not in repr(dw.refuse(trusting, "DPONE_FILE_HEADER"))
     dw.write("id,contact\n2,tom\n", "b.csv")
-    assert "masked column email is missing" in dw.refuse(daily, "DPONE_FILE_HEADER").message
-    dw.load(append(file("*.csv"), mask={"email": "null", "contact": "null"}))
+    dw.refuse(daily, "DPONE_MASK_UNDECIDED")
+    masks = {"email": "null", "contact": "null"}
+    dw.load(append(file("*.csv"), mask=masks))
     assert dw.rows("id, email, contact") == ["1|NULL|NULL", "2|NULL|NULL"]
+    # A name stays valid when no new file has it.
+    allowing = append(file("*.csv"), mask=masks, rename={"city": "city"})
+    for name, text in (("c", "id,city\n3,Oslo\n"), ("d", "id,email\n4,bo\n")):
+        dw.write(text, f"{name}.csv")
+        dw.load(allowing)
+    assert dw.rows("id, city") == ["1|NULL", "2|NULL", "3|Oslo", "4|NULL"]
+
+
+@embedded
+@pytest.mark.parametrize("kind", ["postgres", "clickhouse", "csv", "jsonl"])
+def test_a_new_column_stays_out_until_the_pipeline_names_it(dw, request, kind):
+    def load(mode="full_refresh", left_out=(), masked=(), **options):
+        chosen = source.model_copy(update={"exclude_columns": left_out})
+        return step(chosen, mode, "id", mask=dict.fromkeys(["mail", *masked], "null"), **options)
+
+    def give(**row):
+        select = "SELECT " + ", ".join(f"{value!r} AS {name}" for name, value in row.items())
+        if kind == "postgres":
+            request.getfixturevalue("shop").execute(
+                f"DROP TABLE IF EXISTS t; CREATE TABLE t AS {select}"
+            )
+        dw.execute(f"CREATE OR REPLACE TABLE dw.s ORDER BY () AS {select}")
+        dw.write(f"{','.join(row)}\n{','.join(map(str, row.values()))}\n")
+        dw.write(json.dumps(row), "t.jsonl")
+
+    sources = {"postgres": table(), "clickhouse": query("SELECT *, 1 AS one FROM dw.s")}
+    source = sources.get(kind) or file(f"t.{kind}")
+    give(id=1, mail="anna")
+    dw.load(load())
+    give(id=1, mail="anna", pay="$7123", ssn="x", city="Oslo")
+    for mode, anew in product(["full_refresh", "incremental_merge"], [False, True]):
+        [report] = dw.run(load(mode), full_refresh=anew).steps
+        assert [error.code for error in report.errors] == ["DPONE_MASK_UNDECIDED"]
+        assert "gained pay, ssn, city," in report.errors[0].message
+        assert "$7123" not in repr(report)
+    with dw.worker(load()) as worker:
+        assert [f.problem.code for f in try_step(worker, "shop", load(), ())][-1:] == [
+            "DPONE_MASK_UNDECIDED"
+        ]
+    assert not {"pay", "ssn", "city"} & dw.types().keys()
+    dw.load(load(left_out=("pay",), masked=["ssn"], rename={"city": "city"}))
+    assert (dw.rows("ssn, city"), "pay" in dw.types()) == (["NULL|Oslo"], False)
+
+
+@embedded
+def test_the_users_own_edit_adds_a_column_beside_a_mask(dw):
+    def load(select, **options):
+        dw.load(step(query(select), mask={"mail": "null"}, **options))
+
+    dw.execute("CREATE TABLE dw.s ORDER BY () AS SELECT 'a' mail, 'Oslo' ShipTo, 2 n")
+    load("SELECT mail FROM dw.s")
+    load("SELECT mail, ShipTo, n + 1 FROM dw.s")
+    load("SELECT *, n * 2 AS twice FROM (SELECT mail, ShipTo, n FROM dw.s)")
+    load("SELECT * FROM dw.s", **SNAKE)
+    assert dw.rows("mail, ship_to, n") == ["NULL|Oslo|2"]
+
+
+@pytest.mark.parametrize(
+    ("select", "written_out"),
+    [
+        ("SELECT a * b, count(*) FROM t", True),
+        ("SELECT t.*, u.Phone FROM t JOIN u USING (id)", True),
+        ("WITH c AS (SELECT * FROM t) SELECT id, upper(x) FROM c", True),
+        ("WITH t AS (SELECT id, x AS phone FROM t), u AS (SELECT * FROM t) SELECT * FROM u", True),
+        ("(SELECT phone FROM t) UNION ALL (SELECT * FROM u)", True),
+        ("SELECT * FROM t JOIN (SELECT id, phone FROM u) AS p ON p.id = t.id", True),
+        ("SELECT TOP 5 * FROM t ORDER BY id, phone", False),
+        ("SELECT * EXCEPT (a) FROM t WHERE id IN (SELECT phone FROM u)", False),
+        ("WITH u AS (SELECT phone FROM v) SELECT t.* FROM t JOIN u ON t.x = u.phone", False),
+        ("WITH t AS (SELECT * FROM t) SELECT * FROM t", False),
+        ("SELECT * FROM t, (SELECT id FROM u) p", False),
+        ("SELECT a IS DISTINCT FROM b, t.from, t.* FROM t", False),
+        ("SELECT COLUMNS('p') FROM t", False),
+        ("TABLE t", False),
+    ],
+)
+def test_which_columns_a_query_writes_out(select, written_out):
+    assert is_written_out("phone", select, "postgres") is written_out
 
 
 @embedded

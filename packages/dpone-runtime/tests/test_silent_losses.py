@@ -107,41 +107,6 @@ def test_a_full_refresh_of_an_append_gives_up_purged_rows_only_when_told(dw, sho
     assert dw.rows("id") == ["2", "3", "4"]
 
 
-@one
-@pytest.mark.parametrize(
-    ("mode", "change"),
-    [
-        ("incremental_merge", "ALTER TABLE t ADD contact text; UPDATE t SET contact = upper(mail)"),
-        ("full_refresh", "ALTER TABLE t RENAME mail TO mail_old; ALTER TABLE t ADD mail text"),
-    ],
-)
-def test_a_new_column_does_not_bring_a_masked_ones_values(dw, shop, mode, change):
-    def load(*more, **options):
-        return step(table(), mode, "id", mask=dict.fromkeys(["mail", *more], "null"), **options)
-
-    shop.execute("CREATE TABLE t AS SELECT 1 AS id, 'anna@example.com' AS mail")
-    dw.load(load())
-    shop.execute("ALTER TABLE t ADD mail_status text DEFAULT 'sent', ADD tags int[] DEFAULT '{1}'")
-    dw.load(load())
-    assert dw.rows("mail, mail_status") == ["NULL|sent"]
-    shop.execute(change)
-    problem = dw.refuse(load(), "DPONE_MASKED_COPY")
-    assert "anna" not in str(problem).lower()
-    new = problem.message.split()[3]
-    dw.load(load(new) if mode == "full_refresh" else load(column_types={new: "String"}))
-    assert dw.rows(new) == ["NULL" if mode == "full_refresh" else "ANNA@EXAMPLE.COM"]
-
-
-@one
-def test_a_file_that_respells_a_masked_column_does_not_leak_it(dw):
-    load = append(file("*.csv"), mask={"mail": "null"})
-    dw.write("id,mail\n1,anna@example.com\n", "a.csv")
-    dw.load(load)
-    dw.write("id,e_mail\n2,bo@example.com\n", "b.csv")
-    assert not dw.run(load).passed
-    assert "e_mail" not in dw.types()
-
-
 @both
 def test_a_query_may_have_columns_that_only_the_server_names(dw):
     text = (

@@ -1,14 +1,24 @@
-"""Refuses to add masked values to a column whose old rows were masked otherwise, or not at all."""
+"""What a masked process has loaded before: which columns, and under which masks."""
 
 from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.plan import Target
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.request import Request
 from dpone.runtime.sources.masks import HASH_PATTERN
 from dpone.runtime.target.state import TargetState
 
 
+def known_columns(sink: Target, target: TargetState) -> set[str]:
+    """The columns that are not new to this process. A shared table's may be another's."""
+    others = sink.shared and target.entry.writers
+    return {*target.writer.columns, *(target.info.columns if target.info and not others else ())}
+
+
 def require_same_masks(request: Request, target: TargetState) -> None:
-    """For a load that keeps rows. Where the journal says nothing, the values themselves tell."""
+    """Refuses to keep rows that were masked otherwise, or not at all.
+
+    Where the journal says nothing, the values themselves tell.
+    """
     sink, before, now = request.step.target, target.writer.masks, request.columns.masks
     # The rows of a shared table may all be another process's.
     if before == now or not target.info or (sink.shared and not target.writer.columns):

@@ -11,6 +11,7 @@ from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse.server import Server, clock
 from dpone.runtime.extract.destination import destination
 from dpone.runtime.extract.logged_keys import store_of
+from dpone.runtime.extract.mask_changes import known_columns
 from dpone.runtime.request import Request
 from dpone.runtime.sources.changes import ChangeSource
 from dpone.runtime.sources.cursor import CursorSource
@@ -83,7 +84,8 @@ def open_source(
         if plan.by_key and (by_cursor or by_versions or log):
             facts = _log_evidence(step, target) if log else {}
             source = TrackedSource(source, scan, history, request.origin, by_versions, log, facts)
-        yield request.columns.wrap(source, writer.columns), partial(guessing_types, reader)
+        known = known_columns(step.target, target)
+        yield request.columns.wrap(source, known), partial(guessing_types, reader)
 
 
 def why_not_by_cursor(step: Step) -> str:

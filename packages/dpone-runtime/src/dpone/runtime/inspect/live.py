@@ -20,6 +20,7 @@ from dpone.runtime.clickhouse.types import holds
 from dpone.runtime.extract.destination import destination
 from dpone.runtime.extract.extract import check_plan, empty_source, find_shape
 from dpone.runtime.extract.lineage import added_types
+from dpone.runtime.extract.mask_changes import known_columns
 from dpone.runtime.extract.shape import Shape, choose_columns, require, require_type
 from dpone.runtime.extract.staging_table import require_same_keys
 from dpone.runtime.inspect import logs
@@ -165,7 +166,8 @@ class _Trial:
                     loaded: ChangeSource = (scan := Scan(reader, step, request.client.endpoint))
                     if with_ledger := ledger_of(reader):
                         loaded = with_ledger(scan, destination(request, self.plan, state))
-                    shape = find_shape(request, self.plan, request.columns.wrap(loaded), state)
+                    loaded = request.columns.wrap(loaded, known_columns(step.target, state))
+                    shape = find_shape(request, self.plan, loaded, state)
         if columns and reader is opened:
             with self.at(*((*_READING, "custom_predicate") if source.predicate else keys)):
                 self.sessions.try_reading(source, columns)

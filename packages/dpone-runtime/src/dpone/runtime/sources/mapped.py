@@ -3,12 +3,11 @@
 Whatever is inside it knows only the source's names, and whatever is outside only the target's.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
-from itertools import product
 
 import pyarrow as pa
 
@@ -22,7 +21,6 @@ from dpone.runtime.clickhouse.types import parse
 from dpone.runtime.sources import masks
 from dpone.runtime.sources.changes import ChangeSource, Checkpoint, Read, ServerSelect
 from dpone.runtime.sources.field import Field
-from dpone.runtime.sources.mask_copies import require_no_copy
 from dpone.runtime.sources.masked_errors import hiding_values
 from dpone.runtime.sources.source import Column, Window
 
@@ -34,8 +32,8 @@ class ColumnMap:
     step: Step
     bindings: Bindings
 
-    def wrap(self, source: ChangeSource, known: Sequence[str] = ()) -> ChangeSource:
-        """`known` are the columns that the last load had."""
+    def wrap(self, source: ChangeSource, known: Collection[str]) -> ChangeSource:
+        """`known` are the target's columns that may be loaded beside a mask. Empty at first."""
         return _MappedSource(source, self, known) if self.step.target.maps_columns else source
 
     def in_target_names(self) -> Step:
@@ -127,7 +125,7 @@ class WantedTypes(dict[str, str]):
 class _MappedSource:
     inner: ChangeSource
     map: ColumnMap
-    known: Sequence[str]
+    known: Collection[str]
     originals: dict[str, Column] = field(default_factory=dict)
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
@@ -135,6 +133,10 @@ class _MappedSource:
         with self._hiding_values(wanted, rows_read=bool(self.map.step.source.paths)):
             described = self.inner.describe(WantedTypes(self.map.step, wanted))
         self.originals.update(loaded := self.map.loaded(described) if described else {})
+        if target.mask and self.known and loaded.keys() - self.known:
+            from dpone.runtime.sources.new_columns import require_decided
+
+            require_decided(self.map.step, loaded, self.known)
         return [
             masks.masked_column(name, column, target.mask[name])
             if name in target.mask
@@ -151,8 +153,6 @@ class _MappedSource:
         step = self.map.step
         # A column of NULLs is not even read, unless no other could give the number of rows.
         asked = [each for each in fields if step.target.mask.get(each.name) != "null"] or fields
-        if self._unvetted(fields):  # They are compared with each masked column that can be read.
-            asked = [each for each in fields if each in asked or self.originals[each.name].type]
         originals = {each.name: self._original(each) for each in asked}
         with self._hiding_values():
             read = inner(list(originals.values()))
@@ -174,15 +174,6 @@ class _MappedSource:
                 )
         return read
 
-    def _unvetted(self, fields: Sequence[Field]) -> list[str]:
-        """The new columns that would arrive in clear, beside masked ones, with nobody's consent."""
-        target = self.map.step.target
-        if not (self.known and target.mask) or target.contracted:
-            return []
-        seen = {*self.known, *target.mask, *target.column_types}
-        own = {name for name, column in self.originals.items() if not column.bookkeeping}
-        return [each.name for each in fields if each.name in own - seen]
-
     def _original(self, field: Field) -> Field:
         # With no file to describe, the fields are the target's own, and no row will come.
         column = self.originals.get(field.name, field.source)
@@ -203,11 +194,8 @@ class _MappedSource:
                     return masks.hashed(batch.column(names[name]), of, self.map.digest)
             return batch.column(names[name])
 
-        suspects = list(product(self._unvetted(fields), names.keys() & self.map.step.target.mask))
         with self._hiding_values():
             for batch in batches:
-                for new, masked in suspects:
-                    require_no_copy(new, batch[names[new]], masked, batch[names[masked]])
                 yield pa.record_batch({each.name: values(batch, each.name) for each in fields})
 
     def _select(

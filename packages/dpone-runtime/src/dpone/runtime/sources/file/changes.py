@@ -18,7 +18,8 @@ from dpone.runtime.sources.file.files import ROW_FILE
 from dpone.runtime.sources.file.ledger import Ledger
 from dpone.runtime.sources.file.masked import (
     require_no_mask_on_paths,
-    require_no_masked_column_renamed,
+    require_no_row_as_names,
+    without_cells,
 )
 from dpone.runtime.sources.scan import Scan
 from dpone.runtime.sources.source import Column
@@ -76,11 +77,9 @@ class FileChanges:
         reader.empty = self._still_empty()
         columns = list(self._scan.describe(wanted))
         require_no_mask_on_paths(sink, reader.path_columns)
-        require_no_masked_column_renamed(self._scan.step, reader.headers, load.columns)
-        # A warning quotes a cell, which under a misspelt mask may be the one to hide.
-        if not columns or sink.mask.keys() <= {sink.name_of(c.name) for c in columns}:
-            for warning in reader.warnings:
-                load.warn(warning)
+        require_no_row_as_names(self._scan.step, reader.headers, load.columns)
+        for warning in reader.warnings:
+            load.warn(without_cells(warning, [c.name for c in columns]) if sink.mask else warning)
         self._described = [c.name for c in columns if c.name != reader.source.file_column]
         # A table would keep the key and the partitions that it was given with no values to go by.
         if not columns or (

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from dpone.contracts.errors import failure
+from dpone.contracts.errors import DponeError, failure
 from dpone.contracts.plan import Step, Target
 from dpone.runtime.sources.file.files import File
+from dpone.runtime.sources.masked_errors import without_values
 
 
 def require_no_mask_on_paths(sink: Target, path_columns: Iterable[str]) -> None:
@@ -18,26 +19,28 @@ def require_no_mask_on_paths(sink: Target, path_columns: Iterable[str]) -> None:
         )
 
 
-def require_no_masked_column_renamed(
+def require_no_row_as_names(
     step: Step, headers: Mapping[tuple[str, ...], File], loaded: Collection[str]
 ) -> None:
-    """Other files, or the ledger, still have the old name, so the mask would not miss it.
+    """A file without a header has values for names, which the error for new columns would show.
 
     `loaded` are the target's columns.
     """
-    source, sink = step.source, step.target
-    if not (sink.mask and loaded) or source.columns:
+    sink = step.target
+    if not (sink.mask and loaded) or step.source.columns:
         return
-    known = {*loaded, *sink.mask, *sink.column_types}
+    known = {*loaded, *sink.mask}
     for header, file in headers.items():
-        names = [sink.name_of(name) for name in header if name not in source.exclude_columns]
-        lost = [name for name in sink.mask if name in loaded and name not in names]
-        if lost and not known.issuperset(names):
-            # A file without a header has values for names, so the new ones are not shown.
+        if header and known.isdisjoint(map(sink.name_of, header)):
             raise file.error(
                 "HEADER",
-                f"the masked column {lost[0]} is missing, and a new column may have its values",
-                "Give the column its old name in the file. Or name each new column: under"
-                " sink.options.mask, under source.options.exclude_columns or, to load it in"
-                " clear, under sink.options.column_types.",
+                f"it has none of the columns of {sink.table}",
+                "Give the file its header, or list the columns to load in source.options.columns.",
             )
+
+
+def without_cells(warning: DponeError, names: Collection[str]) -> DponeError:
+    """A warning quotes a cell, which in a new column or under a misspelt mask may be a secret."""
+    [problem] = warning.problems
+    message = without_values(problem.message, names.__contains__)
+    return DponeError(problem.model_copy(update={"message": message}))
