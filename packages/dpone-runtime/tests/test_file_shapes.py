@@ -17,8 +17,10 @@ import xlsxwriter
 from dpone.contracts.errors import DponeError
 from dpone.contracts.plan import FileSource
 from dpone.contracts.run import Interval
+from dpone.runtime.inspect.live import try_step
 from dpone.runtime.sources.file import files, open_files
 from dpone.runtime.sources.interval_paths import with_interval_paths
+from testbed.fixtures_loads import file, merge, step
 
 
 @pytest.fixture
@@ -32,6 +34,7 @@ def load(tmp_path):
             (tmp_path / path).write_bytes(data.replace(" / ", "\n").encode() if is_text else data)
         with open_files(FileSource(path=name, **options), tmp_path) as reader:
             columns = reader.describe(wanted or {})
+            reader.require_headers((wanted or {}).__contains__)
             table = pa.Table.from_batches(reader.read(columns, None))
             load.warnings = [told(warning) for warning in reader.warnings]
         return table.to_pydict()
@@ -132,6 +135,17 @@ def test_each_shape_gives_the_clean_table(load, content, options):
         ("n,w,v / a,x,1 / b,y,1 / c,z,1 / ,x,3", {}, "v", [1, 1, 1, 3]),
         ("word / word / wore / work", {}, "word", ["word", "wore", "work"]),
         ("name,n / name,1 / id,2 / name,3 / id,4 / id,5", {}, "n", [1, 2, 3, 4, 5]),
+        ("name,city / Anna,Oslo", {}, "city", ["Oslo"]),
+        ("Name,City / Anna,Oslo", {}, "City", ["Oslo"]),
+        ("code,label / a,b", {}, "label", ["b"]),
+        ("Имя;Питомец / Анна;Кот", {}, "Питомец", ["Кот"]),
+        ("Kundenname;Produkt / Anna;Tee", {}, "Produkt", ["Tee"]),
+        ("keeper,pet / Anna,Cat", {}, "pet", ["Cat"]),
+        ("Keeper,Tag / Anna,A-1 / Tom,A-2", {}, "Tag", ["A-1", "A-2"]),
+        ("Keeper,Pet" + " / Al,Ox / Bo,Ox" * 20, {}, "Pet", ["Ox"] * 40),
+        ("Keeper,Pet / Anna,Cat", {"skip_rows": 0}, "Pet", ["Cat"]),
+        ({"1.csv": "Pet / Cat", "2.csv": "Pet / Dog"}, {"name": "*"}, "Pet", ["Cat", "Dog"]),
+        (workbook(A=[["Name", "Pet"], ["Anna", "Cat"]]), XLSX, "Pet", ["Cat"]),
         ("mail,home / a@b.no,www.b.no", {}, "mail", ["a@b.no"]),
         ("pay,sales_to_date,date_key,update / 45297,45297,45297,45297", {}, "pay", [45297]),
         ("date / 45297 / 20240105", {}, "date", [45297, 20240105]),
@@ -182,6 +196,14 @@ def test_a_column_is_read_as_it_was_meant(load, content, options, column, values
     [
         ("Anna,Oslo,2024-01-05,12.50 / Tom,Bergen,2024-01-06,7", {}, "HEADER .*options.names"),
         ("Anna,A-1001 / Tom,A-1002", {}, "HEADER .*options.names"),
+        ("Anna,Oslo / Tom,Bergen", {}, "line 1: nothing shows.*options.names.*skip_rows to 0"),
+        ("Anna,Oslo", {}, "nothing shows"),
+        ("Анна;Москва / Иван;Тверь", {}, "nothing shows"),
+        ("Anna,Mexico City / Tom,Bergen", {}, "nothing shows"),
+        ("Anna,Customer / Tom,Guest", {}, "nothing shows"),
+        ("Boise,ID / Austin,TX", {}, "nothing shows"),
+        (dict.fromkeys(["1.csv", "2.csv"], "Al,Oslo / Bo,Moss"), {"name": "*"}, "nothing shows"),
+        (workbook(A=CITIES[:3]), XLSX, "nothing shows"),
         ("Anna,Oslo / Tom,Oslo", {}, "HEADER .*options.names"),
         ("\n".join(map(",".join, CITIES)), {}, "'Oslo' looks like a value.*options.names"),
         (workbook(A=CITIES), XLSX, "'Oslo' looks like a value.*options.names"),
@@ -426,3 +448,21 @@ def test_an_interval_gives_a_path_for_each_of_its_periods(path, hours, paths):
     start = datetime(2024, 1, 31, 22, tzinfo=UTC)
     interval = Interval(start=start, end=start + timedelta(hours=hours))
     assert list(with_interval_paths(FileSource(path=path), interval).interval_paths) == paths
+
+
+@pytest.mark.parametrize("dw", ["embedded"], indirect=True)
+def test_a_first_row_of_text_is_never_lost(dw):
+    dw.write("Anna,Oslo\nTom,Bergen\n")
+    dw.refuse(step(file()), "DPONE_FILE_HEADER")
+    dw.load(step(file(names=("who", "where"))))
+    assert dw.rows() == ["Anna|Oslo", "Tom|Bergen"]
+
+    # The pipeline shows the first file's header, and the table that of the next.
+    dw.write("Keeper,Pet\nAnna,Cat\n", "pets_1.csv")
+    dw.load(merge(file("pets_*.csv"), "keeper", into="pets", column_names="snake_case"))
+    dw.write("Keeper,Pet\nTom,Dog\n", "pets_1.csv")
+    again = step(file("pets_*.csv"), into="pets", column_names="snake_case")
+    with dw.worker(again) as worker:
+        assert try_step(worker, "shop", again, ()) == []
+    dw.load(again)
+    assert dw.rows(table="pets") == ["Tom|Dog"]

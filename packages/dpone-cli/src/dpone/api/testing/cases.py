@@ -43,10 +43,12 @@ class Case:
     table_types: Mapping[str, Mapping[str, str]]
 
     def fixture(self, written: str) -> FileSource:
-        """Its rows of totals are meant, as in the expected result of a GROUP BY ROLLUP."""
+        """It has a header, and its rows of totals are meant, as after a GROUP BY ROLLUP."""
         path = glob.escape(self.fixtures[written])
         is_table = "keep_totals" not in UNUSED_OPTIONS[format_of(path) or "jsonl"]
-        return FileSource(path=path, keep_totals=is_table or None)
+        return FileSource(
+            path=path, keep_totals=is_table or None, skip_rows=0 if is_table else None
+        )
 
     @contextmanager
     def blaming(self, *keys: Key) -> Iterator[None]:

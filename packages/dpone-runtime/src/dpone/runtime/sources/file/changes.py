@@ -76,6 +76,7 @@ class FileChanges:
             reader.before = [name for name in known if name != ROW_FILE]
         reader.empty = self._still_empty()
         columns = list(self._scan.describe(wanted))
+        reader.require_headers(self._is_column)
         require_no_mask_on_paths(sink, reader.path_columns)
         require_no_row_as_names(self._scan.step, reader.headers, load.columns)
         for warning in reader.warnings:
@@ -112,6 +113,22 @@ class FileChanges:
             covers_next=lambda _: is_quiet and len(reader.listed) <= _MOST_FOR_A_LOOK,
             why_everything="the ledger of loaded files has lost rows" if self._is_lost else None,
         )
+
+    def _is_column(self, name: str) -> bool:
+        """Whether the pipeline or its table has a column that a file calls so."""
+        step, load = self._scan.step, self._load
+        source, sink = step.source, step.target
+        theirs = (*(source.columns or ()), *source.exclude_columns, source.cursor, *sink.rename)
+        ours = (
+            *load.columns,
+            *sink.column_types,
+            *sink.mask,
+            *sink.strategy.unique_key,
+            *(sink.order_by or ()),
+            sink.partition_by,
+            *(column for gate in step.gates for column in gate.columns),
+        )
+        return name in theirs or sink.name_of(name) in ours
 
     def _checkpoint(self) -> Checkpoint:
         reader, load, files = self._reader, self._load, self._arrivals.ledger

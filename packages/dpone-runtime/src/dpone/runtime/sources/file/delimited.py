@@ -16,7 +16,7 @@ from dpone.contracts.plan import FileSource
 from dpone.runtime.sources.file.cells import Cells, named_columns, with_nulls_for
 from dpone.runtime.sources.file.csv_syntax import Syntax
 from dpone.runtime.sources.file.files import COLUMN_LIMIT, ROW_LIMIT_BYTES, File
-from dpone.runtime.sources.file.header import HEAD_ROWS, Rows, column_names, title
+from dpone.runtime.sources.file.header import HEAD_ROWS, Headers, Rows, title
 
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n)")
@@ -50,8 +50,8 @@ class _Layout:
 
 
 class DelimitedFiles:
-    def __init__(self, source: FileSource) -> None:
-        self._layout = cache(lambda file: _layout(file, source))
+    def __init__(self, source: FileSource, headers: Headers) -> None:
+        self._layout = cache(lambda file: _layout(file, source, headers))
 
     def header(self, file: File) -> Sequence[str]:
         return self._layout(file).names
@@ -70,7 +70,7 @@ def _syntax(delimiter: str, quote: str | None, escape: str | None) -> Syntax:
     return Syntax(delimiter.encode(), quote.encode(), (escape or "").strip(quote).encode())
 
 
-def _layout(file: File, source: FileSource) -> _Layout:
+def _layout(file: File, source: FileSource, headers: Headers) -> _Layout:
     head = next(file.blocks(source.encoding)) + b"\n"
     start, delimiter = 0, source.delimiter
     for number, line in enumerate(_LINE.finditer(head)):
@@ -102,9 +102,7 @@ def _layout(file: File, source: FileSource) -> _Layout:
     return replace(
         layout,
         start=start + (0 if source.names else first.end()),
-        names=column_names(
-            file, source, texts, lambda n: layout.line_at(start + rows[n][0].start())
-        ),
+        names=headers.names(file, texts, lambda n: layout.line_at(start + rows[n][0].start())),
         spaced=len(cells) > 1 and all(cell.startswith(b" ") for cell in cells[1:]),
         quotes_all=all(map(layout.syntax.is_quoted, cells)),
     )

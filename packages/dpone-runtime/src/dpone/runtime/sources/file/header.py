@@ -1,6 +1,7 @@
 """Judges the first rows of a table. A header is text that does not look like its column."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from dpone.contracts.plan import FileSource
@@ -22,45 +23,80 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "\\n", "-", "
 _TYPED = ("number", "date", "bool")
 
 
-def column_names(
-    file: File, source: FileSource, first_rows: Callable[[int], Rows], line: Callable[[int], int]
-) -> tuple[str, ...]:
-    """The name of each column, or "". `line` finds one of the first `HEAD_ROWS` in the file.
+class Headers:
+    """Reads the headers of one run's files, and notes those that may be rows of text."""
 
-    With `skip_rows`, the pipeline has said where the table starts, and is believed.
-    """
-    nulls = _MISSING | {text.lower() for text in source.null_values or ()}
-    rows = first_rows(HEAD_ROWS)
-    trusted, first = source.skip_rows is not None, rows[0]
-    if source.names:
-        if not trusted and _heads(rows, nulls):
-            fix = (
-                f"Set source.options.skip_rows to {line(0)} if it is a header, which `names` then"
-                f" replaces; or to {line(0) - 1} if it is a row."
+    def __init__(self, source: FileSource) -> None:
+        self._source = source
+        self._shown: set[str] = set()  # The names in rows that are surely headers.
+        self._doubted: dict[tuple[str, ...], tuple[File, int, Rows]] = {}
+
+    def names(
+        self, file: File, first_rows: Callable[[int], Rows], line: Callable[[int], int]
+    ) -> tuple[str, ...]:
+        """The name of each column, or "". `line` finds one of the first `HEAD_ROWS` in the file.
+
+        With `skip_rows`, the pipeline has said where the table starts, and is believed.
+        """
+        source = self._source
+        nulls = _MISSING | {text.lower() for text in source.null_values or ()}
+        rows = first_rows(HEAD_ROWS)
+        trusted, first = source.skip_rows is not None, rows[0]
+        if source.names:
+            if not trusted and _heads(rows, nulls):
+                fix = (
+                    f"Set source.options.skip_rows to {line(0)} if it is a header, which `names` then"
+                    f" replaces; or to {line(0) - 1} if it is a row."
+                )
+                raise file.error("HEADER", "this looks like a header, not a row", fix, line(0))
+            return source.names
+        if any("\0" in name for name in first):
+            fix = "Set source.options.encoding, such as utf-16-le, or source.options.format."
+            raise file.error("ENCODING", "the header is not text", fix, line(0))
+        if not any(first):
+            raise file.error(
+                "HEADER", "the header is empty", "Set source.options.skip_rows.", line(0)
             )
-            raise file.error("HEADER", "this looks like a header, not a row", fix, line(0))
-        return source.names
-    if any("\0" in name for name in first):
-        fix = "Set source.options.encoding, such as utf-16-le, or source.options.format."
-        raise file.error("ENCODING", "the header is not text", fix, line(0))
-    if not any(first):
-        raise file.error("HEADER", "the header is empty", "Set source.options.skip_rows.", line(0))
-    if not trusted:
-        if below := _header_below(rows, nulls):
-            raise title(file, line(0), line(below))
-        value = _value_in_header(rows, nulls)
-        if not (value or _heads(rows, nulls)):
-            value = _recurring_value(first_rows(_MORE_ROWS), nulls)
-        if value:
-            fix = (
-                "If the file has no header, list its columns in source.options.names. If this"
-                f" line is the header, set source.options.skip_rows to {line(0) - 1}."
-            )
-            cause = f"{value!r} looks like a value, not like the name of its column"
-            raise file.error("HEADER", cause, fix, line(0))
-    # pandas and R write their row labels first, under no name.
-    labelled = not first[0] and any(row[0] for row in rows[1:])
-    return ("column_1" if labelled else first[0], *first[1:])
+        if not trusted:
+            if below := _header_below(rows, nulls):
+                raise title(file, line(0), line(below))
+            value = _value_in_header(rows, nulls)
+            if not value and _heads(rows, nulls):
+                self._shown.update(first)
+            elif not value:
+                more = first_rows(_MORE_ROWS)
+                value = _recurring_value(more, nulls)
+                self._weigh(file, more, nulls, line)
+            if value:
+                cause = f"{value!r} looks like a value, not like the name of its column"
+                raise _no_header(file, cause, line(0))
+        # pandas and R write their row labels first, under no name.
+        labelled = not first[0] and any(row[0] for row in rows[1:])
+        return ("column_1" if labelled else first[0], *first[1:])
+
+    def require_evidence(self, is_column: Callable[[str], bool]) -> None:
+        for first, (file, line, _) in self._doubted.items():
+            if not any(name in self._shown or is_column(name) for name in filter(None, first)):
+                raise _no_header(file, "nothing shows whether this is a header or a row", line)
+
+    def _weigh(self, file: File, rows: Rows, nulls: set[str], line: Callable[[int], int]) -> None:
+        first, second = tuple(rows[0]), rows[1:2]
+        if self._shown.issuperset(first):
+            return
+        # Two exports of one table may start with the same rows, and have no header.
+        repeated = first in self._doubted and self._doubted[first][2] != second
+        if repeated or _shows_names(rows, nulls):
+            self._shown.update(first)
+        else:
+            self._doubted.setdefault(first, (file, line(0), second))
+
+
+def _no_header(file: File, cause: str, line: int) -> Exception:
+    fix = (
+        "If the file has no header, list its columns in source.options.names. If this line is the"
+        f" header, set source.options.skip_rows to {line - 1}."
+    )
+    return file.error("HEADER", cause, fix, line)
 
 
 def title(file: File, line: int, header_line: int) -> Exception:
@@ -117,6 +153,26 @@ def _recurring_value(rows: Rows, nulls: set[str]) -> str | None:
         if few and len(name) > 1 and name in values and _kind(name) not in _TYPED:
             return name
     return None
+
+
+def _shows_names(rows: Rows, nulls: set[str]) -> bool:
+    from dpone.runtime.sources.file.header_signs import names_its_columns
+
+    def kind(text: str) -> str | None:
+        return "year" if _YEAR.fullmatch(text) else _kind(text)
+
+    labels = [row[0] for row in rows[1:]]
+    if not rows[0][0] and labels[:2] in (["0"], ["0", "1"], ["1", "2"]):  # From pandas or R.
+        return True
+    named = [(n, name) for n, name in enumerate(rows[0]) if name.lower() not in nulls]
+    columns = [(name, _column(rows[1:], number, nulls)) for number, name in named]
+    for name, values in columns:
+        for usual, count in Counter(map(kind, values)).most_common(1):
+            is_code = count == len(values) > 1 and not kind(name)
+            is_typed = usual in (*_TYPED, *_ADDRESSES) and 2 * count > len(values)
+            if usual and usual != kind(name) and (is_code or is_typed):
+                return True
+    return bool(columns) and names_its_columns(columns)
 
 
 def require_shared_name(headers: Mapping[tuple[str, ...], File], before: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """Presents a set of files as one source, which must not change while it is read."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -20,7 +20,7 @@ from dpone.runtime.sources.file.changes import FileChanges
 from dpone.runtime.sources.file.files import BLOCK_BYTES, ROW_FILE, File, Store
 from dpone.runtime.sources.file.folder import Folder
 from dpone.runtime.sources.file.folder_columns import as_typed, folder_types, folder_values
-from dpone.runtime.sources.file.header import require_shared_name
+from dpone.runtime.sources.file.header import Headers, require_shared_name
 from dpone.runtime.sources.file.listing import find_files, refuse_table_files, unpacked
 from dpone.runtime.sources.file.wanted import Wanted, is_selected
 from dpone.runtime.sources.scan import Scan
@@ -62,6 +62,7 @@ class FileReader:
         self.owner = ""
         self.empty: Collection[str] = ()
         self.before: Collection[str] = ()
+        self._headers = Headers(source)
         self._own: set[str] = set()
         self._without_values: set[str] = set()
 
@@ -128,6 +129,11 @@ class FileReader:
             columns[name] = Column(name, "LowCardinality(String)", "text")
         return [replace(c, sets_type=name in asked.empty) for name, c in columns.items()]
 
+    def require_headers(self, is_column: Callable[[str], bool]) -> None:
+        """After `describe`, refuses a first row of text unless something shows it is a header."""
+        with self._unchanged():
+            self._headers.require_evidence(is_column)
+
     def ceiling(self, cursor: Column) -> str | None:
         return None
 
@@ -176,14 +182,14 @@ class FileReader:
         if self.format == "excel":
             with _needing("excel"):
                 from dpone.runtime.sources.file.workbook import Workbooks
-            return TextFiles(files, source, Workbooks(source))
+            return TextFiles(files, source, Workbooks(source, self._headers))
         if self.format == "jsonl":
             from dpone.runtime.sources.file.json_lines import JsonFiles
 
             return TextFiles(files, source, JsonFiles(source))
         from dpone.runtime.sources.file.delimited import DelimitedFiles
 
-        return TextFiles(files, source, DelimitedFiles(source))
+        return TextFiles(files, source, DelimitedFiles(source, self._headers))
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:

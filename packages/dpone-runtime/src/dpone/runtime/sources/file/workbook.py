@@ -17,7 +17,7 @@ from dpone.contracts.plan import FileSource
 from dpone.runtime.sources.file.cells import CELLS_AT_ONCE, Cells, named_columns, text_bytes
 from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.formulas import uncalculated
-from dpone.runtime.sources.file.header import HEAD_ROWS, Rows, column_names
+from dpone.runtime.sources.file.header import HEAD_ROWS, Headers, Rows
 from dpone.runtime.sources.file.wanted import is_selected
 
 _CELL_LIMIT = 50_000_000
@@ -39,8 +39,8 @@ class _Sheet:
 
 
 class Workbooks:
-    def __init__(self, source: FileSource) -> None:
-        self._source = source
+    def __init__(self, source: FileSource, headers: Headers) -> None:
+        self._source, self._headers = source, headers
         self._sheet = lru_cache(1)(lambda file: _read_sheet(file, source))
 
     def header(self, file: File) -> Sequence[str]:
@@ -53,7 +53,7 @@ class Workbooks:
                 [(_text(c) or "").strip() for c in row] for _, row in islice(sheet.rows(), most)
             ]
 
-        names = column_names(file, self._source, texts, lambda row: head[row][0])
+        names = self._headers.names(file, texts, lambda row: head[row][0])
         width = len(head[0][1])
         for letters, row in sheet.uncalculated.items():
             number = _column_number(letters) + width - sheet.content.end[1] - 2
