@@ -45,8 +45,8 @@ class Headers:
         if source.names:
             if not trusted and _heads(rows, nulls):
                 fix = (
-                    f"Set source.options.skip_rows to {line(0)} if it is a header, which `names` then"
-                    f" replaces; or to {line(0) - 1} if it is a row."
+                    f"Set source.options.skip_rows to {line(0)} if it is a header, which `names`"
+                    f" then replaces; or to {line(0) - 1} if it is a row."
                 )
                 raise file.error("HEADER", "this looks like a header, not a row", fix, line(0))
             return source.names
