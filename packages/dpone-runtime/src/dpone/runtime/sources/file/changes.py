@@ -18,7 +18,8 @@ from dpone.runtime.sources.file.files import ROW_FILE
 from dpone.runtime.sources.file.ledger import Ledger
 from dpone.runtime.sources.file.masked import (
     require_no_mask_on_paths,
-    require_no_masked_column_renamed,
+    require_no_row_as_names,
+    without_cells,
 )
 from dpone.runtime.sources.scan import Scan
 from dpone.runtime.sources.source import Column
@@ -75,12 +76,11 @@ class FileChanges:
             reader.before = [name for name in known if name != ROW_FILE]
         reader.empty = self._still_empty()
         columns = list(self._scan.describe(wanted))
+        reader.require_headers(self._is_column)
         require_no_mask_on_paths(sink, reader.path_columns)
-        require_no_masked_column_renamed(self._scan.step, reader.headers, load.columns)
-        # A warning quotes a cell, which under a misspelt mask may be the one to hide.
-        if not columns or sink.mask.keys() <= {sink.name_of(c.name) for c in columns}:
-            for warning in reader.warnings:
-                load.warn(warning)
+        require_no_row_as_names(self._scan.step, reader.headers, load.columns)
+        for warning in reader.warnings:
+            load.warn(without_cells(warning, [c.name for c in columns]) if sink.mask else warning)
         self._described = [c.name for c in columns if c.name != reader.source.file_column]
         # A table would keep the key and the partitions that it was given with no values to go by.
         if not columns or (
@@ -113,6 +113,22 @@ class FileChanges:
             covers_next=lambda _: is_quiet and len(reader.listed) <= _MOST_FOR_A_LOOK,
             why_everything="the ledger of loaded files has lost rows" if self._is_lost else None,
         )
+
+    def _is_column(self, name: str) -> bool:
+        """Whether the pipeline or its table has a column that a file calls so."""
+        step, load = self._scan.step, self._load
+        source, sink = step.source, step.target
+        theirs = (*(source.columns or ()), *source.exclude_columns, source.cursor, *sink.rename)
+        ours = (
+            *load.columns,
+            *sink.column_types,
+            *sink.mask,
+            *sink.strategy.unique_key,
+            *(sink.order_by or ()),
+            sink.partition_by,
+            *(column for gate in step.gates for column in gate.columns),
+        )
+        return name in theirs or sink.name_of(name) in ours
 
     def _checkpoint(self) -> Checkpoint:
         reader, load, files = self._reader, self._load, self._arrivals.ledger
