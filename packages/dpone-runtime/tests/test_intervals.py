@@ -4,8 +4,9 @@ from datetime import datetime
 
 import pytest
 
+from dpone.contracts.plan import QuerySource
 from dpone.contracts.run import Interval
-from testbed.fixtures_loads import merge, query, step, table
+from testbed.fixtures_loads import CLICKHOUSE, POSTGRES, file, merge, query, step, table
 
 pytestmark = pytest.mark.parametrize("dw", ["http-25.8"], indirect=True)
 
@@ -101,3 +102,101 @@ def test_postgresql_may_select_the_interval_itself(dw, shop, type):
     shop.execute("UPDATE t SET v = 'new'; DELETE FROM t WHERE id = 2")
     dw.load(load, interval=days(3, 5))
     assert dw.rows("id, v") == ["0|old", "1|old", "3|new", "4|old"]
+
+
+def snapshots(source, values):
+    """Key 1 has these values from the first day on, and each day has a key of its own too."""
+    rows = [(1, day, v) for day, v in enumerate(values, 1)]
+    rows += [(10 + day, day, v) for _, day, v in rows]
+    listed = " UNION ALL ".join(
+        f"SELECT {id} AS id, CAST('2024-01-0{day}' AS date) AS d, '{v}' AS v" for id, day, v in rows
+    )
+    sql = f"SELECT id, v FROM ({listed}) AS t WHERE d >= {START} AND d < {END}"
+    return QuerySource(connection=source, sql=sql)
+
+
+def current(dw):
+    closed = " WHERE __dpone__valid_to IS NULL" * ("__dpone__valid_to" in dw.types())
+    return dict(dw.client.query(f"SELECT id, v FROM dw.t{closed}"))
+
+
+@pytest.mark.parametrize(
+    ("source", "mode", "options"),
+    [
+        (CLICKHOUSE, "incremental_merge", {"column_names": "snake_case"}),
+        (POSTGRES, "incremental_merge", {"lineage": "standard"}),
+        (POSTGRES, "scd2", {}),
+    ],
+)
+@pytest.mark.slow
+def test_an_old_interval_replaces_no_newer_version(dw, shop, source, mode, options):
+    def load(values, first, last):
+        return dw.load(
+            step(snapshots(source, values), mode, "id", **options), interval=days(first, last)
+        )
+
+    load("aba", 1, 2)
+    assert load("aba", 3, 4).rows_updated == 0
+    load("aba", 2, 3)
+    assert current(dw) == {1: "a", 11: "a", 12: "b", 13: "a"}
+    assert dw.rows("count()") == ["4"]
+    load("axa", 2, 3)
+    assert current(dw) == {1: "a", 11: "a", 12: "x", 13: "a"}
+    load("axy", 3, 4)
+    assert current(dw) == {1: "y", 11: "a", 12: "x", 13: "y"}
+    assert load("axy", 1, 2).status == "unchanged"
+
+
+def test_a_table_gains_the_interval_and_its_rollup_stays_right(dw):
+    dw.load(merge(query("SELECT 1 AS id, 'c' AS v")))
+    dw.execute(
+        "CREATE MATERIALIZED VIEW dw.r ENGINE = SummingMergeTree ORDER BY v POPULATE"
+        " AS SELECT v, count() AS n FROM dw.t GROUP BY v"
+    )
+    load = merge(snapshots(CLICKHOUSE, "acbc"))
+    for first in (2, 4, 3, 1):
+        dw.load(load, interval=days(first, first + 1))
+    assert current(dw) == {1: "c", 11: "a", 12: "c", 13: "b", 14: "c"}
+    assert dict(dw.client.query("SELECT v, sum(n) FROM dw.r GROUP BY v")) == dict(a=1, b=1, c=3)
+    wider = between("2024-01-03T12:00Z", "2024-01-09T00:00Z")
+    assert [each.kind for each in dw.verify(load, wider).differences] == ["extra"]
+    dw.load(merge(snapshots(CLICKHOUSE, "acbz")), interval=wider)
+    assert current(dw)[1] == "z"
+    dw.load(merge(query("SELECT 1 AS id, 'end' AS v")))
+    assert current(dw)[1] == "end"
+
+
+def test_each_file_has_the_time_in_its_path(dw):
+    load = merge(file("{interval_start:%d-%m-%Y}_*.csv"))
+    both = between("2024-01-30T03:00Z", "2024-02-03T03:00Z")
+    dw.write("id,v\n1,first\n2,first\n", "30-01-2024_a.csv")
+    dw.write("id,v\n1,last\n", "01-02-2024_a.csv")
+    dw.load(load, interval=both)
+    dw.write("id,v\n1,late\n2,late\n", "31-01-2024_a.csv")
+    dw.load(load, interval=both)
+    assert current(dw) == {1: "last", 2: "late"}
+    dw.write("id,v\n1,mended\n", "01-02-2024_a.csv")
+    dw.load(load, interval=between("2024-02-01T00:00Z", "2024-02-02T00:00Z"))
+    assert current(dw) == {1: "mended", 2: "late"}
+
+
+def test_a_table_with_a_unique_key_always_gives_the_newest_row(dw, shop):
+    shop.execute("CREATE TABLE t (id int PRIMARY KEY, d date, v text)")
+    shop.execute("INSERT INTO t VALUES (1, '2024-01-05', 'old')")
+    load = merge(table(predicate=f"d >= {START} AND d < {END}"))
+    dw.load(load, interval=days(5, 6))
+    shop.execute("UPDATE t SET d = '2024-01-02', v = 'new'")
+    dw.load(load, interval=days(2, 3))
+    assert dw.rows() == ["1|2024-01-02|new"]
+
+
+@pytest.mark.parametrize("values", ["1x", "x2"])
+def test_a_rejected_row_keeps_its_interval(dw, values):
+    def load(type):
+        source = snapshots(CLICKHOUSE, values)
+        return merge(source, column_types={"v": type}, max_rejected_rows=9)
+
+    for first in (2, 1):
+        dw.load(load("UInt8"), interval=days(first, first + 1))
+    dw.load(load("String"), replay=True)
+    assert current(dw) == {1: values[1], 11: values[0], 12: values[1]}

@@ -11,6 +11,7 @@ from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.server import Server
 from dpone.runtime.extract.lineage import is_current_row
 from dpone.runtime.extract.shape import Shape
+from dpone.runtime.sources.changes import ROW_INTERVAL
 from dpone.runtime.sources.field import Field
 
 
@@ -33,11 +34,16 @@ class Attempt:
         return sql.names(self.step.target.strategy.unique_key)
 
     @property
+    def has_intervals(self) -> bool:
+        """Whether `ROW_INTERVAL` says which of a key's rows is newer. A model may only copy it."""
+        return any(f.name == ROW_INTERVAL and f.source.bookkeeping for f in self.shape.fields)
+
+    @property
     def compared(self) -> list[Field]:
         """The fields in which two rows can differ. To come from another file makes no version."""
         sink, fields = self.step.target, self.shape.fields
         if not sink.strategy.keeps_history:
-            return list(fields)
+            return [f for f in fields if not (f.name == ROW_INTERVAL and f.source.bookkeeping)]
         named = self.step.source.file_options.file_column
         path = named and sink.name_of(named)
         return [f for f in fields if f.key or not (f.name == path or f.source.bookkeeping)]

@@ -15,6 +15,7 @@ from dpone.runtime.clickhouse.widening import is_respelt
 from dpone.runtime.extract.evolution import Evolution
 from dpone.runtime.extract.lineage import added_types
 from dpone.runtime.extract.renames import find_renames, renamed
+from dpone.runtime.sources.changes import ROW_INTERVAL
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.source import Column
 
@@ -120,7 +121,7 @@ def match(rules: Evolution, columns: Sequence[Column], normalized: Mapping[str, 
     missing = {
         name: _on_missing(rules, name)
         for name in (() if rules.options.replay else rules.loaded)
-        if name in existing and name not in types
+        if name in existing and name not in types and name != ROW_INTERVAL
     }
     _check_lost(rules, target, {field.name: field.type for field in fields}, missing)
     kept = tuple(name for name, action in missing.items() if action == "keep")

@@ -13,6 +13,7 @@ from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.tables import uuid_of
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.publish import lease
+from dpone.runtime.sources.changes import ROW_INTERVAL
 from dpone.runtime.sources.masks import HASH_PATTERN
 from dpone.runtime.sources.queue import REJECTED, queued_rows
 from dpone.runtime.target.journal import Entry
@@ -73,9 +74,12 @@ def write_queue(extracted: Extracted, state: Schema, earlier: str | None) -> str
             stays += f" AND {part} NOT IN ({sql.literals(parts.names)})"
         # A newer version of a key makes the rejected one obsolete. A file's may be older.
         if attempt.key and (extracted.read.current or not attempt.step.source.cursor):
+            later = "0"
+            if latest := extracted.read.latest:
+                later = f"left(ifNull(row['{ROW_INTERVAL}'], ''), 19) > '{latest:%F %T}'"
             stays += (
-                f" AND (key = '' OR key NOT IN (SELECT key {queued_rows(state, set_id)} UNION ALL"
-                f" {among(staged.table)}))"
+                f" AND (key = '' OR {later} OR key NOT IN (SELECT key {queued_rows(state, set_id)}"
+                f" UNION ALL {among(staged.table)}))"
             )
         # A mirror forgets a row that the source has deleted.
         if source_keys := extracted.deletes.source_keys:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, Protocol
 
 import pyarrow as pa
@@ -15,6 +16,9 @@ Checkpoint = dict[str, Any]
 
 STAGED = "__dpone__staged_rows"
 """What a subquery in a read's `aggregate` calls the staged rows."""
+
+ROW_INTERVAL = "__dpone__interval"
+"""The column with the start of the latest interval that gave a row, in a merge with no cursor."""
 
 ServerSelect = Callable[[str], str]
 """For rows that the target's server can read itself: the SELECT that gives these expressions."""
@@ -60,6 +64,9 @@ class Read:
     # Set if a log gives every key that has changed. It reads them in the key's fields.
     changed_keys: Callable[[Sequence[Field]], "Read"] | None = None
     parts: Parts | None = None
+    # With `ROW_INTERVAL`: the latest time that it covers, and whether each row has its own.
+    latest: datetime | None = None
+    dated_rows: bool = False
     by: ReadBy | None = None
     stamp: str = ""  # Reads with different stamps are not the same read, whatever their rows.
     why_everything: str | None = None  # If a checkpoint was given, and could not be trusted.

@@ -7,7 +7,7 @@ from dpone.contracts.plan import QuerySource, Step
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
-from dpone.runtime.sources.changes import Checkpoint, Read
+from dpone.runtime.sources.changes import ROW_INTERVAL, Checkpoint, Read
 from dpone.runtime.sources.clickhouse import ClickHouseReader
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.scan import Scan
@@ -40,10 +40,13 @@ class QueueSource:
         return cls(Scan(ClickHouseReader(query, state.client), plain, state.client.endpoint))
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
-        return [
+        columns = [
             Column(column.name, wanted.get(column.name, column.type), "text", unchecked=True)
             for column in self.scan.describe(wanted)
         ]
+        step = self.scan.step
+        orders = bool(step.target.strategy.unique_key and not step.source.cursor)
+        return [replace(c, bookkeeping=orders and c.name == ROW_INTERVAL) for c in columns]
 
     def read(
         self, fields: Sequence[Field], since: Checkpoint | None, interval: Interval | None

@@ -31,7 +31,11 @@ class Scan:
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         columns = self.reader.describe(wanted)
         if isinstance(self.reader, ClickHouseReader) and not self._on_server():
-            return [portable(column) for column in columns]
+            columns = [portable(column) for column in columns]
+        if self.selected:
+            from dpone.runtime.sources.interval_column import with_interval_column
+
+            return with_interval_column(self.step, self.reader, columns)
         return columns
 
     def read(
@@ -39,18 +43,22 @@ class Scan:
     ) -> Read:
         cursor = cursor_field(self.step, fields)
         if self.selected:
-            return replace(self.within(fields, None), covers=self.selected)
+            from dpone.runtime.sources.interval_column import read_with_interval
+
+            read = read_with_interval(self.step, self.reader, fields, self.selected, self._read)
+            return replace(read, covers=self.selected)
         narrows = self.by_interval and is_current(self.step)
         if narrows and interval and cursor and cursor.type.temporal:
             return self.within(fields, covering(cursor, interval))
         return self.within(fields, None)
 
     def within(self, fields: Sequence[Field], window: Window | None) -> Read:
+        return self._read([field.source for field in fields], window)
+
+    def _read(self, columns: Sequence[Column], window: Window | None = None) -> Read:
         reader, local = self.reader, self._on_server()
         return Read(
-            rows=partial(local.select, window=window)
-            if local
-            else reader.read([field.source for field in fields], window),
+            rows=partial(local.select, window=window) if local else reader.read(columns, window),
             covers=window or "everything",
             current=is_current(self.step),
             count=partial(reader.count, window),

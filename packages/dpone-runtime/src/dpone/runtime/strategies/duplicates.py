@@ -6,10 +6,11 @@ from dpone.contracts.errors import failure
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.gates import examples, repeated
+from dpone.runtime.sources.changes import ROW_INTERVAL
 
 
 def one_row_per_key(extracted: Extracted) -> Extracted:
-    """Of a key's staged rows, keep the one with the greatest cursor. Fail if none can decide."""
+    """Of a key's staged rows, keep that of the last cursor or interval. Fail if neither decides."""
     attempt, staged = extracted.attempt, extracted.staged
     step, schema, scratch, key = attempt.step, attempt.schema, attempt.scratch, attempt.key
     columns, ours = step.target.strategy.unique_key, schema.sql(staged.table)
@@ -19,8 +20,8 @@ def one_row_per_key(extracted: Extracted) -> Extracted:
     if not (shown := examples(attempt, twice, columns)):
         return extracted
     why = "no incremental_column says which row is newer"
-    if step.source.cursor:
-        by_age = f"PARTITION BY {key} ORDER BY {sql.name(step.source.cursor)} DESC NULLS LAST"
+    if version := ROW_INTERVAL if attempt.has_intervals else step.source.cursor:
+        by_age = f"PARTITION BY {key} ORDER BY {sql.name(version)} DESC NULLS LAST"
         written = sql.names(attempt.shape.columns)
         slices = scratch.sliced(f"SELECT {written} FROM {ours}", columns, staged.rows)
 
@@ -37,7 +38,7 @@ def one_row_per_key(extracted: Extracted) -> Extracted:
             scratch.require_whole(staged.table)
             scratch.drop(staged.table)
             return replace(extracted, staged=replace(staged, table=winners))
-        why = f"differing rows share their {step.source.cursor}"
+        why = f"differing rows share their {version}" if step.source.cursor else why
     raise failure(
         "DPONE_DUPLICATE_KEY",
         f"The source repeats a key, and {why}: {shown}.",

@@ -8,7 +8,8 @@ from dpone.runtime.clickhouse import sql
 from dpone.runtime.extract.extract import LARGE_ROWS, Extracted
 from dpone.runtime.extract.lineage import lineage_types
 from dpone.runtime.extract.means import ReadPlan
-from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, Rows, Strategy
+from dpone.runtime.sources.changes import ROW_INTERVAL
+from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, Rows, Strategy, with_intervals
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -86,6 +87,8 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
     may_be_old = not extracted.read.current or isinstance(extracted.read.covers, Interval)
     if may_be_old and attempt.step.source.cursor:
         version = sql.name(attempt.step.source.cursor)
+    elif attempt.has_intervals:
+        version = ROW_INTERVAL
     rewrites = _writes_every_row(extracted, target)
 
     ours, theirs = (
@@ -106,6 +109,8 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
         differs += " AND (count() != 2 OR groupBitXor(__dpone__row) != 0)"
     if version != "0":
         new, old = (f"maxOrNullIf(__dpone__version, __dpone__staged = {n})" for n in (1, 0))
+        if extracted.read.latest and not extracted.read.dated_rows:
+            new = f"toDateTime64('{extracted.read.latest:%F %T.%f}', 3, 'UTC')"
         differs += f" AND NOT ifNull({old} > {new}, 0)"
     both = f"{ours} UNION ALL {theirs}"
     count = scratch.slice_count(ours if narrowed else both, rows)
@@ -137,7 +142,7 @@ def _summary(target: Target) -> str:
 
 STRATEGY = Strategy(
     ReadPlan(incremental=True, by_key=True),
-    merge,
+    with_intervals(merge),
     _summary,
     keeps="without delete_missing, a merge keeps keys that leave the source",
 )

@@ -8,7 +8,7 @@ from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.strategies.incremental_merge import merge
-from dpone.runtime.strategies.strategy import Change, Rows, Strategy
+from dpone.runtime.strategies.strategy import Change, Rows, Strategy, with_intervals
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -51,7 +51,7 @@ def _summary(target: Target) -> str:
 
 STRATEGY = Strategy(
     ReadPlan(incremental=True, by_key=True),
-    add_versions,
+    with_intervals(add_versions),
     _summary,
     keeps="without delete_missing, a key that leaves the source stays current",
 )

@@ -56,6 +56,22 @@ class Strategy:
     rewrites: bool = False
 
 
+def with_intervals(
+    change: Callable[[Extracted, ExistingTable, Writer], Change],
+) -> Callable[[Extracted, ExistingTable, Writer], Change]:
+    """A merge that also gives unchanged rows their new interval, if they have one."""
+
+    def both(extracted: Extracted, target: ExistingTable, writer: Writer) -> Change:
+        found = change(extracted, target, writer)
+        if not extracted.attempt.has_intervals:
+            return found
+        from dpone.runtime.strategies.restamp import restamped
+
+        return restamped(extracted, target, found)
+
+    return both
+
+
 def all_rows(attempt: Attempt, table: str) -> Rows:
     """The rows of a work table, in the load's columns."""
     names = list(attempt.shape.columns)
