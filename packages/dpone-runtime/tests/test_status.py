@@ -54,6 +54,49 @@ def test_nor_does_a_backfill_of_an_earlier_interval(dw):
     assert status(dw).status == "loaded"
 
 
+def by_day(value=1, mode="incremental_merge"):
+    return step(
+        query(f"SELECT toDate({{interval_start:DateTime}}) AS id, {value} AS n"), mode, "id"
+    )
+
+
+def test_a_failed_interval_stands_until_it_is_loaded(dw):
+    def missing():
+        found = status(dw, by_day())
+        assert (found.status == "failed") == bool(found.missing_intervals)
+        return [(each.start.day, each.end.day) for each in found.missing_intervals]
+
+    dw.load(by_day(), interval=day(2))
+    dw.run(by_day("no_such_name"), interval=Interval(start=day(1).start, end=day(3).end))
+    dw.load(by_day(), interval=day(5))
+    assert missing() == [(1, 4)]
+    dw.load(by_day(), interval=day(2))
+    assert missing() == [(1, 2), (3, 4)]
+    for number in (3, 1):
+        dw.load(by_day(), interval=day(number))
+    assert missing() == []
+    dw.run(by_day("no_such_name"), interval=day(4))
+    dw.load(by_day(mode="full_refresh"), interval=day(6))
+    assert missing() == []
+
+
+def test_so_does_one_whose_run_was_killed(dw, monkeypatch):
+    def kill(event):
+        if event.phase == "stage":
+            assert status(dw, by_day()).status == "loaded"
+            patch.setattr(Schema, "drop", lambda *_, **__: None)
+            raise Dead
+
+    dw.load(by_day(), interval=day(1))
+    with monkeypatch.context() as patch, pytest.raises(Dead):
+        dw.run(by_day(), on_event=kill, interval=day(2))
+    dw.load(by_day(), interval=day(3))
+    found = status(dw, by_day())
+    assert (found.error_code, found.missing_intervals) == ("DPONE_RUNTIME_STOPPED", (day(2),))
+    dw.load(by_day(), interval=day(2))
+    assert status(dw, by_day()).status == "loaded"
+
+
 @pytest.mark.parametrize(
     ("how", "code"), [(Dead, "DPONE_RUNTIME_STOPPED"), (KeyboardInterrupt, "DPONE_INTERRUPTED")]
 )

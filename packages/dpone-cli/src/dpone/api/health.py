@@ -1,12 +1,13 @@
 """Judges each process by its own loads and those upstream. `status` and the site both show this."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
 from dpone.api.lineage import Lineage, Process
 from dpone.contracts.model import Model
+from dpone.contracts.run import Interval
 from dpone.gitops.dependencies import Node as ProcessId
 from dpone.manifest.graph import reach, reverse
 from dpone.runtime.gates import SUCH_AS
@@ -93,7 +94,7 @@ def judge(
         elif known[id].status == "target_lost":
             spread(_cause(process, "failed", "was dropped, emptied or replaced"))
         elif known[id].status == "failed" and (load := histories[id].failure):
-            spread(_failure(process, load), skipped_for(id, load.started_at))
+            spread(_failure(process, load, histories[id].missing), skipped_for(id, load.started_at))
     explained = {id for id in known if any(each.health == "failed" for each in causes[id])}
     for id in (id for id in processes if id in known):
         process, read_at = processes[id], known[id].succeeded_at
@@ -125,12 +126,17 @@ def _is_view(process: Process) -> bool:
     return process.step.target.strategy.mode == "view"
 
 
-def _failure(process: Process, load: Load) -> Cause:
+def _failure(process: Process, load: Load, missing: Sequence[Interval]) -> Cause:
     if gates := [gate for gate in load.failed_gates if gate.severity == "error"]:
-        return _of_gates(process, "failed", "failed the gate", gates)
-    # The message may quote a row, and the code's words tell what kind of fault it was.
-    words = load.error_code.removeprefix("DPONE_").replace("_", " ").lower()
-    return _cause(process, "failed", f"failed to load: {words}")
+        cause = _of_gates(process, "failed", "failed the gate", gates)
+    else:
+        # The message may quote a row, and the code's words tell what kind of fault it was.
+        words = load.error_code.removeprefix("DPONE_").replace("_", " ").lower()
+        cause = _cause(process, "failed", f"failed to load: {words}")
+    if not missing:
+        return cause
+    lacks = f"{missing[0].start:%F %R} to {missing[0].end:%F %R}{' and more' * (len(missing) > 1)}"
+    return cause.model_copy(update={"reason": f"{cause.reason}, and lacks {lacks}"})
 
 
 def _warnings(

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError
 from dpone.contracts.plan import ConnectionRef, Source, Step, Target
-from dpone.contracts.run import RunOptions
+from dpone.contracts.run import Interval, RunOptions
 from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.publish import audit
 from dpone.runtime.request import Reporter, Request
@@ -63,6 +63,15 @@ class Worker:
             columns=columns,
             database_prefix=prefix.text if (prefix := self.sessions.bindings.prefix) else "",
         )
+
+    def audit_interval(self, target: Target, load: audit.Audited, interval: Interval) -> None:
+        """Written at once, so that it is known which interval a killed load has left out."""
+        ref = target.connection
+        try:
+            client, catalogue = self.sessions.target(ref), self.catalogues[ref]
+            audit.record_interval(client, catalogue, target.state_schema, load, interval)
+        except DponeError as error:
+            log.warning("%s: the audit tables were not written: %s", load.report.step, error)
 
     def audit(self, target: Target, load: audit.Audited) -> None:
         """Loads of small tables share an insert, which would otherwise be a tenth of each."""

@@ -19,6 +19,7 @@ from dpone.manifest.grammar.values import seconds
 from dpone.runtime.sources.log import LogStatus
 
 _HEADERS = ("process", "target", "status", "started (UTC)", "in target", "queued", "watermark")
+_SHOWN = 5
 _STYLES: dict[Health, Style] = {"ok": "good", "failed": "bad", "never_run": "dim"}
 # For each value of --fail-on, the best health that fails.
 _LIMITS: dict[str, Health] = {"failed": "failed", "stale": "never_run", "warning": "warning"}
@@ -94,6 +95,11 @@ def _listed(names: list[str]) -> str:
 def _notes(found: ProcessHealth) -> Iterator[str]:
     if found.status == "failed":
         yield f"{found.error.splitlines()[0]} [{found.error_code}]"
+        for each in found.missing_intervals[:_SHOWN]:
+            span = f"--interval-start {each.start:%FT%TZ} --interval-end {each.end:%FT%TZ}"
+            yield f"An interval is missing. Run it with {span}"
+        if more := found.missing_intervals[_SHOWN:]:
+            yield f"The same goes for {count(len(more), 'later interval')}."
     elif found.status == "target_lost":
         yield "The target was dropped, emptied or replaced. The next run reads everything."
     elif found.status == "loaded" and not found.audited:

@@ -241,7 +241,8 @@ def _drop_merged_parts(session: Any) -> None:
     """A run ends before the engine would clear the parts that dpone's own tables have merged."""
     littered = (
         "SELECT database, table FROM system.parts WHERE NOT active"
-        " AND table IN ('dpone_journal', 'dpone_loads', 'dpone_gates', 'dpone_partial_loads')"
+        " AND table IN ('dpone_journal', 'dpone_loads', 'dpone_gates', 'dpone_partial_loads',"
+        " 'dpone_interval_loads')"
         " GROUP BY ALL HAVING count() > 16"
     )
     # On a full disk, ALTER would empty the table's definition.

@@ -7,12 +7,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from dpone.contracts.plan import Step
+from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.scratch import Scratch
+from dpone.runtime.inspect.missed_intervals import joined, missed_intervals
 from dpone.runtime.publish import lease
-from dpone.runtime.publish.audit import GATES, LOADS, PARTIAL
+from dpone.runtime.publish.audit import GATES, INTERVALS, LOADS, PARTIAL
 from dpone.runtime.target.catalogue import Catalogue
 
 RECENT_LOADS = 20
@@ -62,6 +64,7 @@ class LoadHistory:
 
     A failure stands until a later load has read the source as far as it would have. So neither a
     replay nor a backfill of an earlier interval makes up for it, or counts as `succeeded_at`.
+    That of one interval stands until all of it has been loaded, and those parts are `missing`.
     `warned` are the `warn` gates that failed, until a later load has given them rows to judge.
     """
 
@@ -73,6 +76,7 @@ class LoadHistory:
     failing_since: datetime | None = None
     failures: int = 0
     warned: tuple[FailedGate, ...] = ()
+    missing: tuple[Interval, ...] = ()
 
 
 def read_histories(
@@ -152,6 +156,10 @@ def _read(
         return Load(*fields)
 
     loads, recent = _judged_loads(state, ours, PARTIAL in tables), defaultdict(list)
+    missed = missed_intervals(state, loads, ours) if INTERVALS in tables else {}
+    if ids := [each.load_id for found in missed.values() for each in found]:
+        stands = f"stands OR load_id IN ({sql.literals(ids)})"
+        loads = f"SELECT * REPLACE ({stands} AS stands) FROM ({loads})"
     for pipeline, process, target, *values in client.query(
         f"SELECT {_KEY}, {_LOAD} FROM ({loads}) ORDER BY ended DESC LIMIT {RECENT_LOADS} BY {_KEY}"
     ):
@@ -171,6 +179,8 @@ def _read(
             for gate in reversed(gates[pipeline, process])
             if gate.severity == "warn" and judged <= gate.started_at <= passed
         }
+        gaps = missed.get((pipeline, process, target), [])
+        spans = joined([span for each in gaps for span in each.spans])
         history = LoadHistory(
             recent[pipeline, process, target],
             succeeded_at=succeeded,
@@ -180,7 +190,10 @@ def _read(
             failing_since=since,
             failures=failures,
             warned=tuple(warned.values()),
+            missing=tuple(Interval(start=_moment(a), end=_moment(b)) for a, b in spans),
         )
+        for killed in sorted(each.load_id for each in gaps if each.killed):
+            history = _with_killed(history, killed)
         yield (pipeline, process, target), history
 
 
@@ -200,5 +213,5 @@ def _judged_loads(state: Schema, where: str, any_partial: bool) -> str:
     )
 
 
-def _moment(milliseconds: int) -> datetime:
+def _moment(milliseconds: float) -> datetime:
     return _EPOCH + timedelta(milliseconds=milliseconds)

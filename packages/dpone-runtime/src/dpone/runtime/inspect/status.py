@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from dpone.contracts.model import Model
 from dpone.contracts.plan import Step
+from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.inspect.history import LoadHistory, read_histories, start_of
 from dpone.runtime.sources.cursor import watermark
@@ -40,6 +41,7 @@ class Status(Model):
     queued: int = 0
     error_code: str = ""
     error: str = ""
+    missing_intervals: tuple[Interval, ...] = ()
 
 
 class RejectedRow(Model):
@@ -78,7 +80,7 @@ def read_status(
         last = {"audited": True} | {n: getattr(history.failure or newest, n) for n in _AUDITED}
     is_later = all(read_at > e.ended_at.timestamp() and made != e.load_id for e in history.recent)
     # A load that died after its swap wrote no audit row.
-    if maker == f"{pipeline}/{step.name}" and is_later:
+    if maker == f"{pipeline}/{step.name}" and is_later and not history.missing:
         last = {"status": "loaded", "load_id": made}
     elif writer.columns and not last:
         last = {"status": "loaded"}
@@ -96,6 +98,7 @@ def read_status(
         succeeded_at=published if unaudited else history.succeeded_at,
         changed_at=max(filter(None, [history.changed_at, published]), default=None),
         watermark=None if emptied else watermark(writer.position),
+        missing_intervals=history.missing,
         files=(writer.position or {}).get("files"),
         latest_files=(writer.position or {}).get("latest", ()),
         queued=state.value(f"SELECT count() {queued_rows(state, writer.rejected)}")

@@ -8,12 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from dpone.contracts.run import StepReport
+from dpone.contracts.run import Interval, StepReport
 from dpone.runtime.clickhouse.client import Client
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.target.catalogue import Catalogue
 
 LOADS, GATES, PARTIAL = "dpone_loads", "dpone_gates", "dpone_partial_loads"
+INTERVALS = "dpone_interval_loads"
 _COUNTS = ("rows_read", "rows_loaded", "rows_rejected", "rows_written", "rows_deleted")
 _NAMED = {
     **dict.fromkeys(("pipeline", "process", "load_id"), "String"),
@@ -37,6 +38,11 @@ _COLUMNS = {
         "detail": "String",
     },
     PARTIAL: {**_NAMED, "covers_until": "DateTime64(3, 'UTC')"},
+    INTERVALS: {
+        **_NAMED,
+        "target": "String",
+        **dict.fromkeys(("since", "until"), "DateTime64(3, 'UTC')"),
+    },
 }
 _ARROW = {
     "UInt64": pa.uint64(),
@@ -70,10 +76,26 @@ def record(client: Client, catalogue: Catalogue, database: str, loads: Sequence[
     ]
     for table, rows in ((PARTIAL, ends), (LOADS, list(map(_row, loads))), (GATES, gates)):
         if rows:
-            state = catalogue.state(client, database, table, partial(_definition, table))
-            types = _COLUMNS[table]
-            schema = pa.schema((name, _ARROW.get(of, pa.string())) for name, of in types.items())
-            client.insert(state.table(table), [pa.RecordBatch.from_pylist(rows, schema)], types)
+            _insert(client, catalogue, database, table, rows)
+
+
+def record_interval(
+    client: Client, catalogue: Catalogue, database: str, load: Audited, interval: Interval
+) -> None:
+    """For a load that leaves the rows of all other intervals as they are."""
+    span = {"since": interval.start, "until": interval.end}
+    row = {name: int(time.timestamp() * 1000) for name, time in span.items()}
+    named = {**_named(load), "target": load.report.target}
+    _insert(client, catalogue, database, INTERVALS, [named | row])
+
+
+def _insert(
+    client: Client, catalogue: Catalogue, database: str, table: str, rows: list[dict[str, Any]]
+) -> None:
+    state = catalogue.state(client, database, table, partial(_definition, table))
+    types = _COLUMNS[table]
+    schema = pa.schema((name, _ARROW.get(of, pa.string())) for name, of in types.items())
+    client.insert(state.table(table), [pa.RecordBatch.from_pylist(rows, schema)], types)
 
 
 def _named(load: Audited) -> dict[str, Any]:
