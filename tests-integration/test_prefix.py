@@ -230,6 +230,28 @@ def test_what_reads_production_behind_the_prefixs_back_is_refused(cli, engine):
     assert rows(cli, "SELECT * FROM prmarts.unrelated") == [["1"]]
 
 
+def test_a_name_that_sql_computes_is_refused_and_the_current_database_follows(cli, engine):
+    execute("CREATE DATABASE shop")
+    execute("CREATE TABLE shop.orders ORDER BY id AS SELECT 9 AS id, 9 AS amount")
+    environment("pr", "shop", database_prefix="pr_")
+    pipeline("shop.orders")
+    cli("run orders --env pr")
+    for tables in ("merge(currentDatabase(), '^orders')", "merge('^ord' || 'ers')"):
+        pipeline("marts.total", f"SELECT sum(amount) AS amount FROM {tables}")
+        cli("run total --env pr")
+        assert rows(cli, "SELECT * FROM pr_marts.total") == [["30"]]
+    computed = "SELECT amount FROM merge(lower('SHOP'), '^orders')"
+    gate = {"type": "custom_sql", "name": "gate", "sql": f"{computed}, staged WHERE 0"}
+    for sql, more, code in (
+        (computed, {}, "SQL"),
+        ("SELECT 1 AS amount", {"gates": [gate]}, "SQL"),
+        ("SELECT 1 AS amount", {"hooks": [f"INSERT INTO marts.total {computed}"]}, "HOOK"),
+    ):
+        pipeline("marts.total", sql, **more)
+        [error] = cli("run total --env pr", status=4)["errors"]
+        assert error["code"] == f"DPONE_{code}_UNPREFIXED"
+
+
 def test_a_rollup_that_was_made_by_hand_is_not_read_in_place_of_the_prefixed_one(cli, engine):
     pipeline("shop.orders")
     pipeline("marts.sum", "SELECT sum(total) AS amount FROM rollups.total")

@@ -3,7 +3,7 @@
 import pytest
 
 from dpone.contracts.plan import ConnectionRef
-from dpone.contracts.redirect import redirected_sql
+from dpone.contracts.redirect import redirected_sql, unfollowed
 from dpone.contracts.writes import effect_of
 
 DW = ConnectionRef(name="dw", type="clickhouse")
@@ -24,7 +24,7 @@ def database_of(_, table):
         "SELECT 'shop.orders' FROM other.orders -- shop.orders",
         "SELECT shop.orders FROM a.b AS shop JOIN ¹shop.orders o ON shop.id = o.id",
         "SELECT shop.orders FROM a.shop",
-        "SELECT name AS shop FROM a.b WHERE id IN ¹shop.orders",
+        "SELECT name AS shop FROM a.b WHERE id IN ¹shop.orders OR id IN (¹shop.orders)",
         "SELECT shop.orders FROM (SELECT 1 AS orders) shop",
         "SELECT orders, extract(year FROM orders) FROM ²orders ARRAY JOIN orders",
         "SELECT table orders FROM a.b ORDER BY x, orders",
@@ -35,6 +35,9 @@ def database_of(_, table):
         "SELECT * FROM remote('h', shop.orders), mysql('h', 'shop', 'orders'), ¹shop.orders",
         "SELECT 1 FROM system.parts WHERE database = '¹shop'",
         "SELECT 1 FROM a.b WHERE database = 'shop'",
+        "SELECT dictGet(²orders, 'v', 1) FROM loop(²orders), cluster(c, ²orders) WHERE 1 IN ²orders",
+        "SELECT * FROM merge('¹shop', concat('^', 'ord')), cluster(c, '¹shop.orders', id)",
+        "SELECT [1] AS orders WHERE 1 IN orders",
         "SHOW TABLES FROM ¹shop",
         "CREATE DATABASE IF NOT EXISTS ¹shop",
         "INSERT INTO ²orders (id) SELECT 1",
@@ -48,6 +51,32 @@ def test_only_the_projects_tables_move(marked):
     written = marked.replace("¹", "").replace("²", "")
     expected = marked.replace("¹", "p_").replace("²", "p_shop.")
     assert redirected_sql(database_of, DW, written) == expected
+
+
+def test_so_does_the_current_database():
+    sql = "SELECT * FROM merge({}'^ord'), cluster(c, {}, orders), cluster(c, database(), other)"
+    moved = redirected_sql(database_of, DW, sql.format("", "currentDatabase()"))
+    assert moved == sql.format("'p_shop', ", "'p_shop'")
+
+
+@pytest.mark.parametrize(
+    ("sql", "tables"),
+    [
+        ("dictGet(concat('shop', '.orders'), 'v', 1), joinGet('shop.' || x, 'v', 1)", "None None"),
+        ("WITH 'shop.orders' AS d SELECT dictHas(d, 1)", "None"),
+        ("merge(lower('SHOP'), 'o'), merge(REGEXP(lower('S')), 'o')", "None None"),
+        ("cluster(c, shop, lower('ORDERS')), cluster(c, lower('SHOP.ORDERS'))", "None None"),
+        ("remote(collection), remote(collection, db = 'shop')", "None None"),
+        ("CREATE TABLE a.buffer (id UInt8, name String)", ""),
+        ("remote('h', shop.orders, 'me'), remoteSecure('h', 'shop', 'a')", "shop.orders shop.a"),
+        ("remote('h', 'shop.a', 'me'), remote('h', view(SELECT 1 FROM shop.b))", "shop.a shop.b"),
+        ("SOURCE(CLICKHOUSE(HOST 'h' DB 'shop' TABLE 'orders'))", "shop.orders"),
+        ("dictGet(a.b, 'v', lower(x)), cluster(c, a.b, rand()), cluster(c, view(SELECT 1))", ""),
+        ("merge(currentDatabase(), lower('O')), merge(REGEXP('s'), 'o'), remote('h')", ""),
+    ],
+)
+def test_what_cannot_move_is_found(sql, tables):
+    assert " ".join(str(table) for _, table in unfollowed(sql)) == tables
 
 
 @pytest.mark.parametrize(

@@ -66,9 +66,11 @@ def test_a_namesake_never_makes_a_cycle(work):
     assert [each.plan.after for each in work.build().pipelines] == [(), ("first",)]
 
 
-@pytest.mark.parametrize("table", ["analytics.users", "(analytics.users)"])
-def test_a_table_after_in_is_read(shop, table):
-    shop.flow("active", shop.transform("active", f"SELECT 1 AS id WHERE id IN {table}"))
+@pytest.mark.parametrize(
+    ("alias", "table"), [(", 2 AS analytics", "analytics.users"), ("", "(analytics.users)")]
+)
+def test_a_table_after_in_is_read(shop, alias, table):
+    shop.flow("active", shop.transform("active", f"SELECT 1 AS id{alias} WHERE id IN {table}"))
     assert shop.pipeline("active").plan.after == ("raw",)
 
 

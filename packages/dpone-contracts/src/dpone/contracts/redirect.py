@@ -18,12 +18,19 @@ _BEFORE_DATABASE = re.compile(r"[A-Z ]+ (DATABASE|(TABLES|DICTIONARIES) FROM)( I
 _ENDS_FROM = re.compile(
     r"SELECT|ARRAY|WHERE|PREWHERE|GROUP|HAVING|WINDOW|QUALIFY|ORDER|LIMIT|SETTINGS|USING|WITH"
 )
-_TAKES_DOTTED_TEXT = re.compile(r"DICT(GET|HAS|ISIN)\w*|JOINGET\w*|DICTIONARY|CLUSTER\w*")
+_TAKES_DOTTED_TEXT = re.compile(r"DICT(GET|HAS|ISIN)\w*|JOINGET\w*|DICTIONARY")
+_REMOTE = ("REMOTE", "REMOTESECURE")
 # For functions and engines that take a database and a table: which argument the database is.
 _DATABASE_ARGUMENT = {
-    **dict.fromkeys(("MERGE", "BUFFER", "LOOP", "MERGETREEINDEX", "HASCOLUMNINTABLE"), 0),
-    **dict.fromkeys(("CLUSTER", "CLUSTERALLREPLICAS", "DISTRIBUTED"), 1),
+    **dict.fromkeys(("MERGE", "BUFFER", "LOOP", "HASCOLUMNINTABLE"), 0),
+    **dict.fromkeys(("MERGETREEINDEX", "MERGETREEPROJECTION"), 0),
+    **dict.fromkeys(("CLUSTER", "CLUSTERALLREPLICAS", "DISTRIBUTED", *_REMOTE), 1),
 }
+# Functions that may stand where a table's name could, and give no name.
+_TABLE_FUNCTION = re.compile(
+    r"VIEW|MERGE\w*|LOOP|DICTIONARY|CLUSTER\w*|REMOTE\w*|NUMBERS\w*|ZEROS\w*|GENERATE\w+|VALUES"
+    r"|NULL|FILE|URL|S3|GCS|AZURE\w+|ICEBERG\w*|DELTALAKE\w*|HUDI|MYSQL|POSTGRESQL"
+)
 
 
 class _Mention(NamedTuple):
@@ -75,7 +82,7 @@ def redirected_sql(
     if not ref.is_clickhouse:
         return sql
     tokens, changes = _outside_remote(tokenize(sql, "clickhouse")), {}
-    for table, start, end, write in (*_in_names(tokens, given), *_in_arguments(tokens)):
+    for table, start, end, write in _mentions(tokens, given):
         if (database := database_of(ref, table)) != table.schema_name:
             changes[start, end] = write(database)
     for token in _sql_in_strings(tokens):
@@ -84,6 +91,72 @@ def redirected_sql(
     for (start, end), text in sorted(changes.items(), reverse=True):
         sql = sql[:start] + text + sql[end:]
     return sql
+
+
+def unfollowed(sql: str) -> Iterator[tuple[str, Table | None]]:
+    """What in ClickHouse SQL no redirection moves, with its table unless the SQL computes that."""
+    tokens = tokenize(sql, "clickhouse")
+    has_with = any(token.word == "WITH" for token in tokens)
+    constants = {b.name for a, b in pairwise(tokens) if a.word == "AS" and has_with}
+    for index, token in enumerate(tokens[:-2]):
+        if not _is_call(tokens, index):
+            continue
+        call, inside = f"{token.text}()", _arguments(tokens, index + 1)
+        if _is_computed(token.word, inside, constants):
+            yield call, None
+        elif token.word in _REMOTE:
+            whole = tokens[index : tokens.index(inside[-1][-1]) + 2]
+            yield from ((call, each.table) for each in _mentions(whole))
+        elif token.word == "CLICKHOUSE" and inside:
+            keys = {key.word: value.value for key, value in pairwise(inside[0])}
+            tables = [
+                each.table for each in _mentions(tokenize(keys.get("QUERY", ""), "clickhouse"))
+            ]
+            tables += [_table(keys.get("DB", ""), keys["TABLE"])] if "TABLE" in keys else []
+            yield from ((f"{call} with a HOST", each) for each in tables if "HOST" in keys)
+    for token in _sql_in_strings(tokens):
+        yield from unfollowed(token.value)
+
+
+def _is_call(tokens: Sequence[Token], index: int) -> bool:
+    """A table that is called `buffer` or `merge` may have its columns in brackets after it."""
+    before = tokens[index - 1].word if index else ""
+    return tokens[index + 1].word == "(" and not (before == "." or _BEFORE_TABLE.fullmatch(before))
+
+
+def _is_computed(call: str, inside: list[list[Token]], constants: Collection[str | None]) -> bool:
+    """Whether an expression, an alias or a named collection says which table a call reads."""
+
+    def is_written(argument: list[Token]) -> bool:
+        if len(argument) == 1:
+            return argument[0].kind == "string" or argument[0].name not in constants
+        return [each.word for each in argument[1::2]] == ["."] and len(argument) == 3
+
+    if _TAKES_DOTTED_TEXT.fullmatch(call):
+        return bool(inside) and not is_written(inside[0])
+    if (at := _DATABASE_ARGUMENT.get(call)) is None or call == "HASCOLUMNINTABLE":
+        return False
+    if len(inside) <= at:
+        return call in _REMOTE and any(each[0].kind != "string" for each in inside)
+    first, *others = inside[at:]
+    if call == "MERGE":
+        listed = first[0].word == "REGEXP" and len(first) == 4
+        return bool(others) and not (listed or is_written(first) or _is_current_database(first))
+    if len(first) > 1 and first[1].word == "(" and _TABLE_FUNCTION.fullmatch(first[0].word):
+        return False
+    if not (is_written(first) or _is_current_database(first)):
+        return True
+    has_table = any("." in each.value for each in first)
+    return bool(others) and not (has_table or is_written(others[0]))
+
+
+def _is_current_database(argument: Sequence[Token]) -> bool:
+    spelt = "".join(token.word or "?" for token in argument)
+    return spelt in ("CURRENTDATABASE()", "CURRENT_DATABASE()", "DATABASE()", "SCHEMA()")
+
+
+def _mentions(tokens: Sequence[Token], given: Collection[str] = ()) -> list[_Mention]:
+    return [*_in_names(tokens, given), *_in_arguments(tokens)]
 
 
 def _moved(database_of: DatabaseOf, ref: ConnectionRef, table: Table) -> Table:
@@ -101,7 +174,7 @@ def _outside_remote(tokens: Sequence[Token]) -> list[Token]:
     kept: list[Token] = []
     for token in tokens:
         inside = len(kept) > 1 and kept[-1].word == "(" and token.depth > kept[-1].depth
-        if not (inside and kept[-2].word in ("REMOTE", "REMOTESECURE")):
+        if not (inside and kept[-2].word in _REMOTE):
             kept.append(token)
     return kept
 
@@ -129,12 +202,15 @@ def _in_names(tokens: Sequence[Token], given: Collection[str]) -> Iterator[_Ment
         if words[index + 1] == ".":
             name = tokens[index + 2].name if index + 2 < len(tokens) else None
             is_sure = index in places or before in ("TO", "IN") or words[index + 3] == "."
+            is_sure |= (words[index - 2], before, words[index + 3]) == ("IN", "(", ")")
             if name and (is_sure or token.name not in aliases):
                 yield _Mention(_table(token.name, name), token.start, token.end, _name)
         elif index < 6 and _BEFORE_DATABASE.fullmatch(" ".join(words[:index])):
             yield _Mention(_table(token.name, ""), token.start, token.end, _name)
         elif index in places and not is_call and token.name not in (*defined, *given):
-            yield _Mention(_table("", token.name), token.start, token.start, _qualifier)
+            yield _bare(token)
+        elif before == "IN" and words[index + 1] != "(" and token.name not in (*aliases, *given):
+            yield _bare(token)
 
 
 def _table_places(tokens: Sequence[Token]) -> Iterator[int]:
@@ -168,21 +244,34 @@ def _in_arguments(tokens: Sequence[Token]) -> Iterator[_Mention]:
         compared = token.name == "database" and tokens[index + 1].word == "="
         if of_system and compared and after.kind == "string":
             yield _database(after, "")
-        if tokens[index + 1].word != "(":
+        if not _is_call(tokens, index):
             continue
         inside = _arguments(tokens, index + 1)
-        at = _DATABASE_ARGUMENT.get(token.word)
-        if at is not None and [len(each) for each in inside[at : at + 2]] == [1, 1]:
-            # merge() takes a pattern, which may match any table of the database.
-            yield _database(inside[at][0], "" if token.word == "MERGE" else inside[at + 1][0].value)
-        if _TAKES_DOTTED_TEXT.fullmatch(token.word):
-            for text in (each[0] for each in inside[at or 0 :][:1] if len(each) == 1):
-                if text.kind == "string":
-                    yield _dotted(text)
+        if (at := _DATABASE_ARGUMENT.get(token.word)) is not None and inside[at:]:
+            yield from _in_pair(token.word, *inside[at : at + 2])
+        elif _TAKES_DOTTED_TEXT.fullmatch(token.word) and inside and len(inside[0]) == 1:
+            yield _dotted(inside[0][0])
         if token.word == "CLICKHOUSE" and inside:
             keys = {key.word: value for key, value in pairwise(inside[0])}
             if {"DB", "TABLE"} <= keys.keys() and "HOST" not in keys:
                 yield _database(keys["DB"], keys["TABLE"].value)
+
+
+def _in_pair(call: str, first: list[Token], second: Sequence[Token] = ()) -> Iterator[_Mention]:
+    """A database and a table, or both in the `first` argument."""
+    # merge() takes a pattern, which may match any table of the database.
+    is_pattern, start = call == "MERGE", first[0].start
+    table = "" if is_pattern or not second else second[0].value
+    if is_pattern and not second:
+        yield _Mention(_table("", ""), start, start, lambda to: f"{_string(to)}, ")
+    elif _is_current_database(first):
+        yield _Mention(_table("", table), start, first[-1].end, _string)
+    elif len(first) == 1:
+        yield (
+            _database(first[0], table)
+            if second and "." not in first[0].value
+            else _dotted(first[0])
+        )
 
 
 def _sql_in_strings(tokens: Sequence[Token]) -> Iterator[Token]:
@@ -207,7 +296,13 @@ def _database(token: Token, table: str) -> _Mention:
     return _Mention(_table(token.value, table), token.start, token.end, write)
 
 
+def _bare(name: Token) -> _Mention:
+    return _Mention(_table("", name.value), name.start, name.start, _qualifier)
+
+
 def _dotted(text: Token) -> _Mention:
+    if text.kind != "string":
+        return _bare(text)
     database, _, name = text.value.rpartition(".")
     table = _table(database.strip("`"), name.strip("`"))
     return _Mention(table, text.start, text.end, lambda to: _string(f"{to}.{name}"))

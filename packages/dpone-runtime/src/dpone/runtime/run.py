@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError, Exit, failure
@@ -17,7 +17,7 @@ from dpone.contracts.run import Event, RunOptions, RunReport, StepFinished, Step
 from dpone.contracts.writes import effect_of
 from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.clickhouse.schema import Schema, open_schema
-from dpone.runtime.connections.prefix import require_confined
+from dpone.runtime.connections.prefix import require_confined, require_followed
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.interrupts import waiting_for
 from dpone.runtime.lifecycle import Lifecycle, OpenReader
@@ -117,6 +117,15 @@ class _Run:
             reporter.update(seconds=round(time.monotonic() - clock, 3))
             return Audited(reporter.report, started, self.options.run_id, covers_until)
 
+        @cache
+        def note_interval() -> None:
+            """Once: when the load has its lock, or else at its end."""
+            span, adds = self.options.interval, not self.options.replay and step.target.audit
+            replaces = covers_until and choose_strategy(step, self.options).reading.replaces
+            if span and covers_until and adds and not replaces:
+                now = Audited(reporter.report, datetime.now(UTC), None, None)
+                self.worker.audit_interval(step.target, now, span)
+
         try:
             self.python.before(step)
             # A failure callback is owed each failure, and real attempts if it asks for more.
@@ -124,9 +133,10 @@ class _Run:
                 sessions.require_alive(step)
             if not self.options.replay:
                 registry.require_hooks(step, self.bindings)
+                require_followed(step, self.bindings)
                 require_own_rows(step, sessions)
             attempted = True
-            self.attempts(step, reporter)
+            self.attempts(step, reporter, note_interval)
             if not reporter.report.passed_over:
                 self.hooks(list(step.post_hooks), f" {step.target.table} is already published.")
         except DponeError as error:
@@ -140,6 +150,7 @@ class _Run:
                 # Whoever has stopped the run must not be kept waiting by a silent server.
                 with waiting_for("the audit row", _LAST_AUDIT_SECONDS, _interrupted):
                     if sessions.has_target(step.target.connection):
+                        note_interval()
                         self.worker.audit(step.target, audited())
             raise
         row, ref = audited(), step.target.connection
@@ -150,15 +161,17 @@ class _Run:
         # A step that failed before its first attempt has yet to connect to its target.
         reached = ref not in sessions.dead and (sessions.has_target(ref) or not attempted)
         if step.target.audit and reached and not refused:
+            note_interval()
             self.worker.audit(step.target, row)
         return report
 
-    def attempts(self, step: Step, reporter: Reporter) -> None:
+    def attempts(self, step: Step, reporter: Reporter, when_locked: Callable[[], None]) -> None:
         """Try again after a passing fault, and then as a Python pipeline's callback says."""
         blank, hooks = reporter.report, list(step.pre_hooks)
         retries = failures = 0
 
         def pre_hooks() -> None:
+            when_locked()
             if hooks:
                 reporter.progress("hooks")
             self.hooks(hooks)

@@ -41,7 +41,8 @@ def tables_read(tokens: Sequence[Token], dialect: Dialect) -> set[Table]:
             listing[depth] = False
         elif clickhouse and word == "IN":
             bracketed = spelt[index + 1 : index + 6 : 2] == ["(", ".", ")"]
-            tested.add(_name_at(tokens, index + 1 + bracketed, dialect))
+            name = _name_at(tokens, index + 1 + bracketed, dialect)
+            (tested if bracketed or len(name) != 2 else found).add(name)
         elif clickhouse and spelt[index + 1] == "(" and _LOOKUP.fullmatch(word):
             if tokens[index + 2].kind == "string":
                 found.add(tuple(tokens[index + 2].value.split(".")))
@@ -51,7 +52,7 @@ def tables_read(tokens: Sequence[Token], dialect: Dialect) -> set[Table]:
             or (listing[depth] and before not in ("FROM", "JOIN", ",") and spelt[index + 1] != ".")
         ):
             defined.add(token.name)
-    # `x IN a.b` and `x IN (a.b)` read a table, unless `a` is itself a table of the query.
+    # Like `x IN a.b`, `x IN (a.b)` reads a table, unless `a` is itself a table of the query.
     aliases = defined | {name[-1] for name in found if name}
     found |= {name for name in tested if len(name) == 2 and name[0] not in aliases}
     return {

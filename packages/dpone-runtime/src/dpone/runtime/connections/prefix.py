@@ -1,13 +1,13 @@
 """`database_prefix`: turns a plan into one that writes only the environment's own databases."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
 from dpone.contracts.bindings import Bindings, Prefix
 from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import ConnectionRef, Hook, Plan, Step, Table
-from dpone.contracts.redirect import DatabaseOf, redirected, redirected_sql
+from dpone.contracts.redirect import DatabaseOf, redirected, redirected_sql, unfollowed
 from dpone.contracts.writes import effect_of, tables_written
 from dpone.runtime.connections.resolve import resolve
 
@@ -39,6 +39,44 @@ def prefixed_sql(sql: str, ref: ConnectionRef, bindings: Bindings) -> str:
     return redirected_sql(_databases(prefix, bindings), ref, sql) if prefix else sql
 
 
+def require_followed(step: Step, bindings: Bindings) -> None:
+    """Refuses a `prefixed` step whose source or gates may read a table without its prefix."""
+    if not (prefix := bindings.prefix):
+        return
+
+    def check(ref: ConnectionRef, sql: str) -> str:
+        for does, fix in _unfollowed(sql, ref, prefix, bindings):
+            message = f"The SQL {does}, so it may read the rows of another environment."
+            raise failure(
+                "DPONE_SQL_UNPREFIXED", message, fix, stage="source", exit_code=Exit.SAFETY
+            )
+        return sql
+
+    step.source.rewritten(check)
+    for gate in step.gates:
+        check(step.target.connection, gate.sql or "")
+
+
+def _unfollowed(
+    sql: str, ref: ConnectionRef, prefix: Prefix, bindings: Bindings
+) -> Iterator[tuple[str, str]]:
+    """What the SQL does that the prefix cannot follow, and the remedy."""
+    for call, table in unfollowed(sql) if ref.is_clickhouse else ():
+        if table is None:
+            yield (
+                f"computes the name in {call}",
+                "Write the name out, as in 'shop.orders'. A Jinja expression may build it.",
+            )
+            continue
+        database = table.schema_name or _default_database(ref, bindings)
+        if prefix.covers(ref, Table(schema_name=database, name=table.name)):
+            yield (
+                f"names {database}.{table.name or '*'} in {call}",
+                "Name the table with no host. If it is on another server, read it through a"
+                " connection to that server.",
+            )
+
+
 def require_confined(hook: Hook, step: Step, bindings: Bindings) -> None:
     """Refuses a hook of a `prefixed` step that could change what other environments use."""
     if not (prefix := bindings.prefix):
@@ -58,6 +96,10 @@ def require_confined(hook: Hook, step: Step, bindings: Bindings) -> None:
     shared = {database for databases in prefix.tables.values() for database in databases}
     own = {step.target.table.schema_name, *(prefix.text + database for database in shared)}
     for statement in hook.statements:
+        for does, fix in (
+            () if allowed else _unfollowed(statement, hook.connection, prefix, bindings)
+        ):
+            raise refusal(does, f"{fix} {either}")
         effect = effect_of(statement)
         for table in effect.changes:
             database = table.schema_name or _default_database(hook.connection, bindings)
