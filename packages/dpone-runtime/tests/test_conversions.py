@@ -174,3 +174,25 @@ def test_rejected_rows_wait_in_the_queue_until_a_replay_can_load_them(dw):
     replayed = dw.load(load("UInt16"), replay=True)
     assert (replayed.rows_loaded, replayed.rows_rejected) == (1, 1)
     assert (dw.rows(), [key for key, _ in queue()]) == (["1|1", "2|300", "4|4"], ["3"])
+
+
+@pytest.mark.parametrize("dw", ["embedded", "http-25.8"], indirect=True)
+def test_the_typed_paths_of_json_are_checked_as_columns_are(dw):
+    good = {"a": 255, "n": {"d": 1.5}, "t": "2025-01-01 10:00:00", "l": [1, 2], "s": "x", "free": 1}
+    changes = [{"a": 1.5}, {"n": {"d": 1.555}}, {"l": [1.5]}, {"free": [2**53 + 1, 0.5]}]
+    rows = [good, {"a": "7"}, {"l": []}, *(good | each for each in changes)]
+    dw.write("".join(json.dumps({"id": n, "j": j}) + "\n" for n, j in enumerate(rows)), "t.jsonl")
+    typed = (
+        "JSON(max_dynamic_paths = 9, a UInt8, n.d Nullable(Decimal(5, 2)), l Array(UInt8),"
+        " t Nullable(DateTime('UTC')), s LowCardinality(Nullable(String)))"
+    )
+    dw.load(step(file("t.jsonl"), column_types={"j": typed}, max_rejected_rows=99))
+    assert dw.rows("id, j.a, j.n.d, j.l") == ["0|255|1.5|[1,2]", "1|7|NULL|[]"]
+
+    def from_json(value, of):
+        source = query(f"""SELECT CAST('{{"a": {value}, "b": 1}}', '{of}') AS j""")
+        return step(source, into="u", column_types={"j": "JSON(a UInt8, SKIP b)"})
+
+    for of in ("JSON", "JSON(a Float64)", "String"):
+        dw.load(from_json(200, of))
+        dw.refuse(from_json(1.5, of), "DPONE_VALUE_OUT_OF_RANGE")

@@ -157,7 +157,8 @@ def test_a_table_gains_the_interval_and_its_rollup_stays_right(dw):
     for first in (2, 4, 3, 1):
         dw.load(load, interval=days(first, first + 1))
     assert current(dw) == {1: "c", 11: "a", 12: "c", 13: "b", 14: "c"}
-    assert dict(dw.client.query("SELECT v, sum(n) FROM dw.r GROUP BY v")) == dict(a=1, b=1, c=3)
+    totals = dict(dw.client.query("SELECT v, sum(n) FROM dw.r GROUP BY v"))
+    assert totals == {"a": 1, "b": 1, "c": 3}
     wider = between("2024-01-03T12:00Z", "2024-01-09T00:00Z")
     assert [each.kind for each in dw.verify(load, wider).differences] == ["extra"]
     dw.load(merge(snapshots(CLICKHOUSE, "acbz")), interval=wider)

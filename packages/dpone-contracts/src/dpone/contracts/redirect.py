@@ -198,7 +198,8 @@ def _in_names(tokens: Sequence[Token], given: Collection[str]) -> Iterator[_Ment
         if token.name is None or words[index - 1] == ".":
             continue
         before = words[index - 1]
-        is_call = words[index + 1] == "(" and before in ("FROM", "JOIN", ",")
+        is_call = words[index + 1] == "(" and before in ("FROM", "JOIN", ",", "IN")
+        is_set = before == "IN" and token.name not in aliases
         if words[index + 1] == ".":
             name = tokens[index + 2].name if index + 2 < len(tokens) else None
             is_sure = index in places or before in ("TO", "IN") or words[index + 3] == "."
@@ -207,9 +208,7 @@ def _in_names(tokens: Sequence[Token], given: Collection[str]) -> Iterator[_Ment
                 yield _Mention(_table(token.name, name), token.start, token.end, _name)
         elif index < 6 and _BEFORE_DATABASE.fullmatch(" ".join(words[:index])):
             yield _Mention(_table(token.name, ""), token.start, token.end, _name)
-        elif index in places and not is_call and token.name not in (*defined, *given):
-            yield _bare(token)
-        elif before == "IN" and words[index + 1] != "(" and token.name not in (*aliases, *given):
+        elif (index in places or is_set) and not is_call and token.name not in (*defined, *given):
             yield _bare(token)
 
 

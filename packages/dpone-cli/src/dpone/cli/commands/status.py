@@ -98,8 +98,8 @@ def _notes(found: ProcessHealth) -> Iterator[str]:
         for each in found.missing_intervals[:_SHOWN]:
             span = f"--interval-start {each.start:%FT%TZ} --interval-end {each.end:%FT%TZ}"
             yield f"An interval is missing. Run it with {span}"
-        if more := found.missing_intervals[_SHOWN:]:
-            yield f"The same goes for {count(len(more), 'later interval')}."
+        if later := found.missing_intervals[_SHOWN:]:
+            yield f"The same goes for {count(len(later), 'later interval')}."
     elif found.status == "target_lost":
         yield "The target was dropped, emptied or replaced. The next run reads everything."
     elif found.status == "loaded" and not found.audited:

@@ -6,11 +6,12 @@ the text that it came from.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from dpone.contracts.lexer import comma_separated, tokenize
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.server import Server
-from dpone.runtime.clickhouse.types import Type, holds
+from dpone.runtime.clickhouse.types import Type, holds, parse
 from dpone.runtime.sources.field import Field
 
 # Gives an expression an alias, and returns the alias.
@@ -28,8 +29,7 @@ _MOMENT = sql.literal(
 _BEYOND_9999 = sql.literal(r"^(-?infinity$|-\d+-\d\d-\d\d|\d{5,}-\d\d-\d\d)")
 _JSON_STRING = sql.literal(r'"(?:[^"\\]|\\.)*"')
 _JSON_SCALAR = sql.literal(r"\d[\d.]*(?:[eE][+-]?\d+)?|tru|fals")
-# Among a JSON type's arguments, any but a setting asks for values to be converted or skipped.
-_TYPED_PATH = re.compile(r"(^|,)[^=,]+(,|$)")
+_SKIPS = re.compile(r"(^|, )SKIP ")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def convert(field: Field, raw_type: str, server: Server, let: Let) -> Conversion
     """Converts the field's column of a raw table, which holds text or a composite value."""
     staged, to = sql.name(field.name), field.type
     if to.family == "composite":
-        return _composite(field, raw_type, let)
+        return _composite(field, raw_type, server, let)
     text = let(f"ifNull(toString({staged}), '')")
     parsed = _parse(field, server, text, let)
     misfit = let(f"{staged} IS NOT NULL AND NOT ifNull({parsed.exact}, 0)")
@@ -200,7 +200,7 @@ def _date_or_time(text: str, to: Type, server: Server, let: Let) -> Parsed:
     )
 
 
-def _composite(field: Field, raw_type: str, let: Let) -> Conversion:
+def _composite(field: Field, raw_type: str, server: Server, let: Let) -> Conversion:
     """Text is parsed as the source's type, if it has one, and then cast to the target's."""
     staged, to = sql.name(field.name), field.type
     first = field.source_type if field.typed_composite else to
@@ -214,15 +214,53 @@ def _composite(field: Field, raw_type: str, let: Let) -> Conversion:
         respelt = first.name in ("JSON", "Dynamic", "Variant", "AggregateFunction")
         if comparable or (field.typed_composite and not respelt):
             faults.append(_differ(value, text, let))
-        elif first.name == "JSON" and not _TYPED_PATH.search(first.arguments):
-            faults.append(_loses_a_number(value, text, let))
+        elif first.name == "JSON":
+            faults += _json_faults(field, first, value, text, server, let)
     elif raw_type != first.text:  # Arrays of text.
         value = let(_cast(staged, first.text))
         faults.append(_differ(_cast(value, raw_type), staged, let))
     result = _cast(value, to.text)
     if comparable and (field.source.wall_clock or not holds(to, first)):
         faults.append(_differ(result, value, let))
+    elif to.name == "JSON" and to != first:
+        faults += _json_faults(field, to, let(result), f"toString({value})", server, let)
     return Conversion(result, " OR ".join(faults) or "0")
+
+
+def _json_faults(
+    field: Field, of: Type, value: str, text: str, server: Server, let: Let
+) -> list[str]:
+    """A typed path is checked as a column is. One that is absent is NULL, or an empty composite."""
+    faults = [] if _SKIPS.search(of.arguments) else [_loses_a_number(value, text, let)]
+    if not (paths := _typed_paths(of)):
+        return faults
+    texts = ", ".join(f"{sql.name(path)} {TEXT}" for path in paths)
+    as_text = let(_cast(text, f"JSON({texts})"))
+    for path, to in paths.items():
+        given, held = (
+            let(f"getSubcolumn({json}, {sql.literal(path)})") for json in (as_text, value)
+        )
+        written = let(f"ifNull({given}, '')")
+        if to.family == "composite":
+            both = (f"replaceAll({each}, '\"', '')" for each in (written, f"toJSONString({held})"))
+            same = f"NOT ({_differ(next(both), next(both), let)})"
+        else:
+            parsed = _parse(replace(field, type=to, declared=True), server, written, let)
+            expected = _cast(parsed.value, f"Nullable({to.base})")
+            same = f"{parsed.exact} AND toString({expected}) = toString({held})"
+        may_lack = to.nullable or to.family == "composite"
+        faults.append(f"if({given} IS NULL, {int(not may_lack)}, NOT ifNull({same}, 0))")
+    return faults
+
+
+def _typed_paths(of: Type) -> dict[str, Type]:
+    """From a JSON type as the server spells it, which also lists settings and skipped paths."""
+    listed = comma_separated(tokenize(of.arguments, "clickhouse"))
+    return {
+        path.value: parse(of.arguments[rest[0].start : rest[-1].end])
+        for path, *rest in listed
+        if path.text != "SKIP" and rest[0].word != "="
+    }
 
 
 def _loses_a_number(value: str, text: str, let: Let) -> str:
