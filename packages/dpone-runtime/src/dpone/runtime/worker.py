@@ -49,6 +49,7 @@ class Worker:
     ) -> Request:
         bound = interval.bind(step, options.interval)
         client, catalogue = self.server_of(step)
+        registry.import_ahead(step.source)
         columns = ColumnMap(bound, self.sessions.bindings)
         return Request(
             columns.in_target_names(),

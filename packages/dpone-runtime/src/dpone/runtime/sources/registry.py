@@ -1,5 +1,7 @@
 """Finds the module that reads a source. Built-in connectors and plugins take the same path."""
 
+import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from typing import cast
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.connectors import PLUGIN, connector
 from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.files import format_of
 from dpone.contracts.plan import ConnectionRef, FileSource, PythonSource, Source, Step, Table
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.connections.prefix import require_confined
@@ -112,6 +115,24 @@ def database(ref: ConnectionRef, bindings: Bindings) -> Database:
             exit_code=Exit.LIVE,
         ) from None
     return Database(cast(ConnectorModule, module), endpoint)
+
+
+def import_ahead(source: Source) -> None:
+    """Imports a source's driver while the load waits for ClickHouse's first answers."""
+    if isinstance(source, FileSource):
+        is_parquet = (source.format or format_of(source.path)) == "parquet"
+        packages = ["file.bucket" if source.bucket else "file", *["file.parquet"] * is_parquet]
+    else:
+        packages = [ref.type for ref in source.connections if ref.type != PLUGIN.type]
+    names = [f"dpone.runtime.sources.{package}" for package in packages]
+
+    def import_all() -> None:
+        with suppress(Exception):  # Opening the source meets the same error, and explains it.
+            for name in names:
+                import_module(name)
+
+    if not sys.modules.keys() >= set(names):
+        threading.Thread(target=import_all, name="dpone-import").start()
 
 
 def require_hooks(step: Step, bindings: Bindings) -> None:
