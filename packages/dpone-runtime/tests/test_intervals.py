@@ -130,21 +130,36 @@ def current(dw):
 )
 @pytest.mark.slow
 def test_an_old_interval_replaces_no_newer_version(dw, shop, source, mode, options):
-    def load(values, first, last):
-        return dw.load(
-            step(snapshots(source, values), mode, "id", **options), interval=days(first, last)
-        )
+    def merged(values):
+        return step(snapshots(source, values), mode, "id", **options)
 
-    load("aba", 1, 2)
-    assert load("aba", 3, 4).rows_updated == 0
-    load("aba", 2, 3)
-    assert current(dw) == {1: "a", 11: "a", 12: "b", 13: "a"}
+    dw.load(merged("aba"), interval=days(1, 2))
+    assert dw.load(merged("aba"), interval=days(3, 4)).rows_updated == 0
+    refused = dw.refuse(merged("aba"), "DPONE_INTERVAL_CONFLICT", interval=days(2, 3))
+    assert "id=1." in refused.message
+    dw.load(merged("aaa"), interval=days(2, 3))
+    assert current(dw) == {1: "a", 11: "a", 12: "a", 13: "a"}
     assert dw.rows("count()") == ["4"]
-    load("axa", 2, 3)
-    assert current(dw) == {1: "a", 11: "a", 12: "x", 13: "a"}
-    load("axy", 3, 4)
-    assert current(dw) == {1: "y", 11: "a", 12: "x", 13: "y"}
-    assert load("axy", 1, 2).status == "unchanged"
+    dw.load(merged("aay"), interval=days(3, 4))
+    assert current(dw) == {1: "y", 11: "a", 12: "a", 13: "y"}
+
+
+def test_a_conflict_of_intervals_ends_with_a_cursor_or_with_an_interval_that_spans_both(dw):
+    dw.execute(
+        "CREATE TABLE dw.s ORDER BY id AS SELECT 1 AS id, toDate('2024-01-05') AS d, 'old' AS v"
+    )
+    sql = f"SELECT * FROM dw.s WHERE d >= {START} AND d < {END}"
+    dw.load(merge(query(sql)), interval=days(5, 6))
+    dw.execute("ALTER TABLE dw.s UPDATE d = '2024-01-02', v = 'moved' WHERE 1")
+    dw.refuse(merge(query(sql)), "DPONE_INTERVAL_CONFLICT", interval=days(2, 3))
+    dw.load(merge(query(sql)), interval=days(2, 6))
+    assert current(dw) == {1: "moved"}
+    dw.execute("INSERT INTO dw.s VALUES (1, '2024-01-01', 'older')")
+    dw.refuse(merge(query(sql)), "DPONE_INTERVAL_CONFLICT", interval=days(1, 2))
+    dw.execute("INSERT INTO dw.s VALUES (1, '2024-01-04', 'within the wide interval')")
+    dw.refuse(merge(query(sql)), "DPONE_INTERVAL_CONFLICT", interval=days(4, 5))
+    dw.load(merge(query(sql, cursor="d")), interval=days(1, 2))
+    assert current(dw) == {1: "moved"}
 
 
 def test_a_table_gains_the_interval_and_its_rollup_stays_right(dw):
@@ -153,15 +168,15 @@ def test_a_table_gains_the_interval_and_its_rollup_stays_right(dw):
         "CREATE MATERIALIZED VIEW dw.r ENGINE = SummingMergeTree ORDER BY v POPULATE"
         " AS SELECT v, count() AS n FROM dw.t GROUP BY v"
     )
-    load = merge(snapshots(CLICKHOUSE, "acbc"))
-    for first in (2, 4, 3, 1):
+    load = merge(snapshots(CLICKHOUSE, "accc"))
+    for first in (1, 2, 4, 3):
         dw.load(load, interval=days(first, first + 1))
-    assert current(dw) == {1: "c", 11: "a", 12: "c", 13: "b", 14: "c"}
+    assert current(dw) == {1: "c", 11: "a", 12: "c", 13: "c", 14: "c"}
     totals = dict(dw.client.query("SELECT v, sum(n) FROM dw.r GROUP BY v"))
-    assert totals == {"a": 1, "b": 1, "c": 3}
+    assert totals == {"a": 1, "c": 4}
     wider = between("2024-01-03T12:00Z", "2024-01-09T00:00Z")
     assert [each.kind for each in dw.verify(load, wider).differences] == ["extra"]
-    dw.load(merge(snapshots(CLICKHOUSE, "acbz")), interval=wider)
+    dw.load(merge(snapshots(CLICKHOUSE, "accz")), interval=wider)
     assert current(dw)[1] == "z"
     dw.load(merge(query("SELECT 1 AS id, 'end' AS v")))
     assert current(dw)[1] == "end"

@@ -18,7 +18,7 @@ STAGED = "__dpone__staged_rows"
 """What a subquery in a read's `aggregate` calls the staged rows."""
 
 ROW_INTERVAL = "__dpone__interval"
-"""The column with the start of the latest interval that gave a row, in a merge with no cursor."""
+"""In a merge with no cursor: the end of the latest interval that gave a row, or its path's time."""
 
 ServerSelect = Callable[[str], str]
 """For rows that the target's server can read itself: the SELECT that gives these expressions."""

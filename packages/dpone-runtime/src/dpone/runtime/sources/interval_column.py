@@ -42,15 +42,15 @@ def read_with_interval(
         return start(columns)
     if isinstance(step.source, FileSource) and ledger_of(reader):
         return _by_path(step.source, getattr(reader, "owner", ""), columns, interval, start)
-    first = interval.start.astimezone(UTC)
     last = interval.end.astimezone(UTC) - timedelta(milliseconds=1)
     read = replace(start(columns), latest=last)
+    stamp = min(last, datetime.now(UTC).replace(microsecond=0))  # No row is newer than its read.
     if not callable(select := read.rows):
-        time = pa.scalar(first, _TIME)
+        time = pa.scalar(stamp, _TIME)
         return replace(
             read, rows=(b.append_column(ROW_INTERVAL, pa.repeat(time, len(b))) for b in select)
         )
-    value = f"CAST('{first:%F %T.%f}', {sql.literal(_COLUMN.type or '')}) AS {ROW_INTERVAL}"
+    value = f"CAST('{stamp:%F %T.%f}', {sql.literal(_COLUMN.type or '')}) AS {ROW_INTERVAL}"
     rows = f"SELECT *, {value} FROM ({select(sql.names(column.name for column in columns))})"
     return replace(read, rows=lambda values: f"SELECT {values} FROM ({rows})")
 

@@ -87,7 +87,7 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
     may_be_old = not extracted.read.current or isinstance(extracted.read.covers, Interval)
     if may_be_old and attempt.step.source.cursor:
         version = sql.name(attempt.step.source.cursor)
-    elif attempt.has_intervals:
+    elif attempt.has_intervals and (extracted.read.dated_rows or not extracted.read.latest):
         version = ROW_INTERVAL
     rewrites = _writes_every_row(extracted, target)
 
@@ -109,8 +109,6 @@ def _changed_keys(extracted: Extracted, target: ExistingTable) -> list[str]:
         differs += " AND (count() != 2 OR groupBitXor(__dpone__row) != 0)"
     if version != "0":
         new, old = (f"maxOrNullIf(__dpone__version, __dpone__staged = {n})" for n in (1, 0))
-        if extracted.read.latest and not extracted.read.dated_rows:
-            new = f"toDateTime64('{extracted.read.latest:%F %T.%f}', 3, 'UTC')"
         differs += f" AND NOT ifNull({old} > {new}, 0)"
     both = f"{ours} UNION ALL {theirs}"
     count = scratch.slice_count(ours if narrowed else both, rows)

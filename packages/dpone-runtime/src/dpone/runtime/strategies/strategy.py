@@ -59,15 +59,15 @@ class Strategy:
 def with_intervals(
     change: Callable[[Extracted, ExistingTable, Writer], Change],
 ) -> Callable[[Extracted, ExistingTable, Writer], Change]:
-    """A merge that also gives unchanged rows their new interval, if they have one."""
+    """A merge that also minds the rows' intervals, if they have any."""
 
     def both(extracted: Extracted, target: ExistingTable, writer: Writer) -> Change:
-        found = change(extracted, target, writer)
         if not extracted.attempt.has_intervals:
-            return found
-        from dpone.runtime.strategies.restamp import restamped
+            return change(extracted, target, writer)
+        from dpone.runtime.strategies.row_intervals import require_no_later_version, restamped
 
-        return restamped(extracted, target, found)
+        require_no_later_version(extracted, target)
+        return restamped(extracted, target, change(extracted, target, writer))
 
     return both
 
