@@ -107,3 +107,18 @@ def test_a_hooks_rollup_is_made_anew_for_a_wider_column(dw):
     dw.execute(*commands(dw.refuse(wider, "DPONE_MATERIALIZED_VIEW")))
     dw.load(wider)
     assert total(dw) == "1.125"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dw", ["http", "http-25.8"], indirect=True)
+def test_no_edit_is_too_small_to_notice(dw):
+    select = (
+        "WITH c AS (SELECT id - v AS x, id AS X FROM dw.t) SELECT (x + 1) * 2 AS y, 'a.b' AS s"
+        " FROM c ORDER BY y ASC UNION ALL SELECT toInt64(COUNT()), ''"
+    )
+    create = f"CREATE VIEW IF NOT EXISTS dw.v AS {select}"
+    dw.load(load(1, create, create.replace("id - v", "((id) - v)")))
+    edits = {"id - v": "v - id", "(x + 1)": "x + 1", "(x": "(X", "a.b": "A.b", "ASC": "DESC"}
+    for old, new in edits.items():
+        [problem] = dw.run(load(1, create.replace(old, new))).errors
+        assert (problem.code, dw.leftovers()) == (OUTDATED, [])

@@ -4,17 +4,19 @@ After an edit, or the renaming of its table, such a view would go on with the ol
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from dpone.contracts.errors import Exit, failure
-from dpone.contracts.lexer import Token, tokenize
+from dpone.contracts.lexer import tokenize
 from dpone.contracts.plan import Table
 from dpone.contracts.writes import effect_of
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.client import Client
 
 _OPENING = re.compile(r"CREATE (MATERIALIZED )?VIEW IF NOT EXISTS ")
+_TRIAL = "__dpone_trial_"
 
 
 def require_as_written(statements: Iterable[str], connect: Callable[[], Client]) -> None:
@@ -29,19 +31,18 @@ def require_as_written(statements: Iterable[str], connect: Callable[[], Client])
 def _check(client: Client, statement: str) -> None:
     [named] = effect_of(statement).creates
     database = sql.literal(named.schema_name) if named.schema_name else "currentDatabase()"
-    for schema, default, stored, formatted in client.query(
-        f"SELECT database, currentDatabase(), as_select, formatQuery({sql.literal(statement)})"
+    for schema, has, formatted in client.query(
+        f"SELECT database, as_select, formatQuerySingleLine({sql.literal(statement)})"
         f" FROM system.tables WHERE database = {database} AND name = {sql.literal(named.name)}"
         " AND engine IN ('View', 'MaterializedView')"
     ):
-        selects = (tokenize(stored, "clickhouse"), _select(tokenize(formatted, "clickhouse")))
-        # Some versions put each WITH query in the place of its name, which changes the order.
-        ordered = all(token.word != "WITH" for token in selects[1])
-        if _alike(*(_terms(each, default, {}) for each in selects), ordered=ordered):
+        if has == (wants := _select(formatted)) or has == (wants := _stored(client, schema, wants)):
             continue
-        aliases, replaced = _functions(client)
-        has, wants = (_terms(each, default, aliases) for each in selects)
-        if not _alike(has, wants, ordered=ordered) and replaced.isdisjoint(wants):
+        # Another version of the server may have stored the view.
+        if _parsed(client, wants) not in (
+            _parsed(client, has),
+            _parsed(client, _stored(client, schema, has)),
+        ):
             view = Table(schema_name=schema, name=named.name)
             raise failure(
                 "DPONE_VIEW_OUTDATED",
@@ -70,36 +71,34 @@ def _outer_words(statement: str) -> str:
     return " ".join(each.word for each in tokenize(statement, "clickhouse") if not each.depth)
 
 
-def _select(tokens: Sequence[Token]) -> Sequence[Token]:
-    start = next(at for at, each in enumerate(tokens) if each.word == "AS" and not each.depth)
+def _select(statement: str) -> str:
+    tokens = tokenize(statement, "clickhouse")
+    start = next(each.end for each in tokens if each.word == "AS" and not each.depth)
     commented = tokens[-2].word == "COMMENT" and tokens[-1].kind == "string"
-    return tokens[start + 1 : -2 if commented else None]
+    return statement[start : tokens[-2].start if commented else None].strip()
 
 
-def _alike(has: list[str], wants: list[str], *, ordered: bool) -> bool:
-    return has == wants if ordered else set(has) == set(wants)
+def _stored(client: Client, schema: str, select: str) -> str:
+    """The SELECT as the server stores it, with the default database and functions' main names.
 
-
-def _terms(tokens: Sequence[Token], default: str, aliases: Mapping[str, str]) -> list[str]:
-    """What a SELECT is made of, apart from what the server changes as it stores one.
-
-    It adds the default database and brackets, and gives functions their main names.
+    A view is made for that. Since it lists a column, the server does not look at what it reads.
     """
-    terms = []
-    for token in tokens:
-        term = token.value.removeprefix(f"{default}.").lower()
-        if token.kind == "string" and "." not in token.text:
-            terms.append(token.text)
-        elif term not in (default.lower(), *"().", "as"):
-            terms.append(aliases.get(term, term))
-    return terms
-
-
-def _functions(client: Client) -> tuple[dict[str, str], set[str]]:
-    """The main name of each alias, and the functions whose calls a stored view no longer shows."""
-    rows = client.query(
-        "SELECT lower(name), lower(alias_to) FROM system.functions"
-        " WHERE alias_to != '' OR create_query != ''"
+    name = f"{_TRIAL}{secrets.token_hex(6)}"
+    client.command(f"CREATE VIEW {sql.name(schema)}.{name} (unused UInt8) AS {select}")
+    # Those of runs that were killed go too.
+    found = dict(
+        client.query(
+            f"SELECT name, as_select FROM system.tables WHERE database = {sql.literal(schema)}"
+            f" AND startsWith(name, '{_TRIAL}')"
+            f" AND (name = '{name}' OR metadata_modification_time < now() - INTERVAL 1 HOUR)"
+        )
     )
-    aliases = {name: main for name, main in rows if main}
-    return aliases, {"currentdatabase", *(name for name, main in rows if not main)}
+    for each in found:
+        client.command(f"DROP VIEW IF EXISTS {sql.name(schema)}.{sql.name(each)}")
+    return str(found[name])
+
+
+def _parsed(client: Client, select: str) -> tuple[object, list[str]]:
+    """Recent servers store needless brackets. The tree has none, but lacks words such as DESC."""
+    words = [each.text for each in tokenize(select, "clickhouse") if each.word not in ("(", ")")]
+    return client.query(f"EXPLAIN AST {select}"), words
