@@ -5,6 +5,7 @@ import time
 import pytest
 
 from dpone.contracts.design import Design
+from dpone.runtime import losses
 from testbed.fixtures_loads import append, merge, query
 
 pytestmark = [
@@ -51,3 +52,23 @@ def test_rows_that_expire_or_fold_are_no_loss(dw):
     dw.execute("OPTIMIZE TABLE dw.t FINAL")
     report = dw.load(load)
     assert (report.warnings, report.rows_read, dw.rows("id")) == ((), 1, list("123"))
+
+
+@pytest.mark.parametrize(("idle", "warnings"), [(50, ["DPONE_TARGET_LOST_ROWS"]), (6300, [])])
+def test_rows_with_days_to_live_are_missed_however_long_ago_the_last_load_was(
+    dw, monkeypatch, caplog, idle, warnings
+):
+    now, take, day = dw.value("SELECT toInt64(now())"), losses.take_census, 86400
+    monkeypatch.setattr(losses, "take_census", lambda *args: take(*args[:2], now - idle * day))
+    times = [now + days * day for days in (-1, 9, 9000)]
+    rows = f"SELECT number AS id, toDateTime({times}[number + 1], 'UTC') AS at FROM numbers(3)"
+    dw.execute(
+        "CREATE TABLE dw.t (id UInt64, at DateTime('UTC')) ENGINE MergeTree PARTITION BY id"
+        " ORDER BY id TTL at SETTINGS max_number_of_merges_with_ttl_in_pool = 0"
+    )
+    dw.load(load := merge(query(rows, cursor="id")))
+    dw.execute("ALTER TABLE dw.t DROP PARTITION 1")
+    with caplog.at_level("INFO"):
+        assert [problem.code for problem in dw.load(load).warnings] == warnings
+    assert ("may not have expired" in caplog.text) == (not warnings)
+    assert {"1", "2"} <= {*dw.rows("id")}

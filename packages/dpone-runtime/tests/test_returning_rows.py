@@ -97,12 +97,13 @@ def test_an_insert_by_others_is_not_taken_for_a_loss(dw):
 def test_a_row_that_was_dropped_shortly_before_it_would_expire(dw, monkeypatch):
     """The last census was taken so long ago that it cannot vouch for the row."""
     now, take = dw.value("SELECT toInt64(now())"), history.take_census
-    monkeypatch.setattr(history, "take_census", lambda *args: take(*args[:2], now - 2**25 - 9))
+    monkeypatch.setattr(history, "take_census", lambda *args: take(*args[:2], now - 2**25 - 2**18))
     soon = (2, dw.value("SELECT toString(today() - INTERVAL 20 YEAR + 9)"), 20)
-    create(dw, ttl=TTL.format(20))
+    gone = (9, dw.value("SELECT toString(today() - INTERVAL 20 YEAR - 1)"), 0)
+    create(dw, ttl=f"{TTL.format(20)} SETTINGS max_number_of_merges_with_ttl_in_pool = 0")
     add_rollup(dw)
     dw.execute(f"INSERT INTO dw.t VALUES {A}")
-    dw.load(append(source(A, soon)))
+    dw.load(append(source(A, soon, gone)))
     dw.execute(f"ALTER TABLE dw.t DROP PART '{dw.value('SELECT _part FROM dw.t WHERE id = 2')}'")
     dw.load(append(source(A, (3, "2024-01-01", 1))))
     dw.load(append(source(A, soon)))

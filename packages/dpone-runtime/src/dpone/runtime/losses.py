@@ -16,6 +16,9 @@ from dpone.runtime.target.state import TargetState
 from dpone.runtime.views.census import missing_until, standing_census, take_census
 from dpone.runtime.views.definition import NEVER, end_of_life
 
+# Where rows expire all the time, one span of the census always has both expired rows and others.
+_MOST_DOUBT_SECONDS = 24 * 3600
+
 
 def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) -> TargetState:
     """The same target, but with no checkpoints if it lacks rows that its engine would have kept."""
@@ -27,8 +30,10 @@ def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) 
         return target
     if census.ends != end_of_life(table.info):
         request.reporter.reading_everything("rows that had expired may now be kept")
-    elif missing_until(schema, table.info, census) >= NEVER:
+    elif (until := missing_until(schema, table.info, census)) >= NEVER:
         request.reporter.warn(*lost_rows(request, table.rows, entry.rows).problems)
+    elif until > request.catalogue.server(request.client).now + _MOST_DOUBT_SECONDS:
+        request.reporter.reading_everything("rows that are gone may not have expired")
     else:
         return target
     writer = target.writer.model_copy(update={"position": None, "fingerprint": None})

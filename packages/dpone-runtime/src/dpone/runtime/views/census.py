@@ -6,6 +6,7 @@ Others' inserts raise a plain count, and folding and expiry lower it. One census
 
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
+from dpone.runtime.clickhouse.server import clock
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.target.journal import JOURNAL, Census, Entry
 from dpone.runtime.target.state import TargetState
@@ -39,16 +40,18 @@ def standing_census(target: TargetState) -> Census | None:
     return known if same else None
 
 
-def take_census(schema: Schema, info: TableInfo, at: int, where: str = "1") -> Census:
-    """Rows are counted folded, in spans of time that double: few, yet short for the next to go."""
+def take_census(schema: Schema, info: TableInfo, at: int) -> Census:
+    """Rows are counted in spans of time that grow: few, yet short for the next to go.
+
+    Past the first hour, a span is at most a sixteenth of the time until it begins.
+    """
     ends = end_of_life(info)
-    left = f"({ends or NEVER} - {at})"
+    power = f"toInt64(log2(greatest(__dpone__end - {at}, 1)))"
+    width = f"intExp2(greatest({power} - 4, least({power}, 8)))"
     spans = schema.client.query(
-        f"SELECT toInt64({at} + intExp2(toUInt8(log2(greatest({left}, 1))))), count(),"
-        f" toInt64(max({ends or NEVER}))"
-        f" FROM {schema.sql(info.name)}{' FINAL' * (info.family != 'MergeTree')}"
-        f" WHERE {left} > 0 AND {where} GROUP BY 1 ORDER BY 1"
-        " SETTINGS do_not_merge_across_partitions_select_final = 1"
+        f"SELECT min(__dpone__end), count(), max(__dpone__end) FROM {_ends(schema, info)}"
+        f" WHERE __dpone__end > {at} GROUP BY {power}, intDiv(__dpone__end - {at}, {width})"
+        " ORDER BY 1"
     )
     rows, latest = ({str(span[0]): span[n] for span in spans} for n in (1, 2))
     return Census(at=at, ends=ends, rows=rows, latest=latest)
@@ -59,8 +62,26 @@ def missing_until(schema: Schema, info: TableInfo, then: Census, where: str = "1
 
     It is NEVER if some were sure to last until now. The others may have expired, or been dropped.
     """
-    found = take_census(schema, info, then.at, where).rows
-    now = schema.value("SELECT toInt64(now())")
-    short = (until for until, count in then.rows.items() if found.get(until, 0) < count)
-    ends = (NEVER if int(u) > now else then.latest.get(u, 2 * int(u) - then.at) for u in short)
-    return max(ends, default=0)
+    if not (starts := sorted(map(int, then.rows))):
+        return 0
+    latest = {start: then.latest.get(str(start), 2 * start - then.at - 1) for start in starts}
+    firsts, lasts = (f"CAST({each}, 'Array(Int64)')" for each in (starts, [*latest.values()]))
+    found = dict(
+        schema.client.query(
+            f"SELECT roundDown(__dpone__end, {firsts}) AS start, count()"
+            f" FROM {_ends(schema, info, where)} WHERE __dpone__end"
+            f" BETWEEN start AND transform(start, {firsts}, {lasts}, toInt64(0)) GROUP BY start"
+        )
+    )
+    now = clock(schema.client)
+    short = (start for start in starts if found.get(start, 0) < then.rows[str(start)])
+    return max((NEVER if start > now else latest[start] for start in short), default=0)
+
+
+def _ends(schema: Schema, info: TableInfo, where: str = "1") -> str:
+    """The Unix time at which each row may go, once the rows are folded."""
+    return (
+        f"(SELECT toInt64({end_of_life(info) or NEVER}) AS __dpone__end"
+        f" FROM {schema.sql(info.name)}{' FINAL' * (info.family != 'MergeTree')} WHERE {where}"
+        " SETTINGS do_not_merge_across_partitions_select_final = 1)"
+    )
