@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from dpone.contracts.plan import Hook
 from dpone.runtime.inspect.live import try_step
 from testbed.clickhouse import User, listener
-from testbed.fixtures_loads import append, file, merge, numbers, step, warehouse_at
+from testbed.fixtures_loads import CLICKHOUSE, append, file, merge, numbers, step, warehouse_at
 
 MANUAL = Path(__file__).parents[3] / "docs/clickhouse-servers.md"
 
@@ -74,6 +75,9 @@ def test_they_are_enough_for_views_and_a_refresh_without_its_grant_only_warns(lo
         assert (dw.value("SELECT sum(n) FROM dw.sums"), dw.rows(table="b")) == (6, dw.rows())
         for mode in ("view", "full_refresh", "view"):
             dw.load(step(numbers(2), mode, into="model"))
+        view = "CREATE VIEW IF NOT EXISTS dw.h AS SELECT SUM(id) FROM t"
+        hooks = (Hook(id="h", connection=CLICKHOUSE, statements=(view,)),)
+        dw.load(step(numbers(2), into="hooked", post_hooks=hooks))
 
 
 def test_they_show_what_other_databases_make_of_a_target(log_in, server):
@@ -92,6 +96,35 @@ def test_they_show_what_other_databases_make_of_a_target(log_in, server):
     with log_in("blind") as dw, dw.worker(load) as worker:
         found = try_step(worker, "shop", load, ())
         assert [each.problem.code for each in found] == ["DPONE_TABLES_HIDDEN"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scheme", "read"), [("http", "t"), ("clickhouse", "seen")])
+def test_a_view_that_the_user_cannot_see_is_not_left_behind(log_in, server, scheme, read):
+    view = "CREATE MATERIALIZED VIEW {} ENGINE = MergeTree ORDER BY id AS SELECT id FROM dw.{}"
+    with log_in("blind", scheme) as dw:
+        dw.load(merge(numbers(1)))
+        server.query("CREATE TABLE dw.seen (id UInt64) ENGINE = MergeTree ORDER BY id")
+        server.query("CREATE MATERIALIZED VIEW dw.feed TO dw.seen AS SELECT id FROM dw.t")
+        server.query(view.format("dw.next", "seen"))
+        server.query(view.format("dw.last", "next"))
+        dw.load(merge(numbers(2)))
+        server.query("CREATE DATABASE other")
+        server.query(view.format("other.m", read))
+        assert "SHOW TABLES" in str(dw.refuse(merge(numbers(3)), "DPONE_MATERIALIZED_VIEW"))
+        dw.load(merge(numbers(3), materialized_views="bypass"))
+
+
+def test_nor_is_one_that_waits_for_a_table_that_was_dropped(log_in, server):
+    with log_in("blind") as dw:
+        dw.load(step(numbers(1)))
+        server.query("CREATE DATABASE other")
+        server.query("CREATE MATERIALIZED VIEW other.m ENGINE = Null AS SELECT id FROM dw.t")
+        dw.refuse(step(numbers(2), materialized_views="fail"), "DPONE_MATERIALIZED_VIEW")
+        server.query("DROP TABLE dw.t")
+        for _ in range(2):
+            [problem] = dw.run(step(numbers(2))).errors
+            assert problem.code == "DPONE_MATERIALIZED_VIEW"
 
 
 def test_a_readers_grant_and_row_filter_survive_a_swap(log_in):

@@ -60,3 +60,83 @@ def test_a_rollup_does_not_wrap_either(dw, value, narrow, most):
     dw.execute(dw.refuse(load(most + 1), OVERFLOW).fixes[0].description.partition("run: ")[2])
     dw.load(load(most + 1))
     assert dw.value("SELECT toInt64(sum(n)) FROM dw.r") == most + 1
+
+
+def values(*each, of="Int64"):
+    listed = ", ".join(f"({n}, 'a', '{value}')" for n, value in enumerate(each))
+    return query(f"SELECT * FROM values('id UInt8, shop String, v {of}', {listed})")
+
+
+def add_rollup(dw, total, column, engine="SummingMergeTree", rest="GROUP BY ALL", key="shop"):
+    dw.execute(
+        f"CREATE TABLE dw.r (shop String, n {column}) ENGINE = {engine} ORDER BY {key}",
+        f"CREATE MATERIALIZED VIEW dw.v TO dw.r AS SELECT shop, {total} AS n FROM dw.t {rest}",
+    )
+
+
+@pytest.mark.parametrize(
+    ("of", "large", "total", "column", "engine"),
+    [
+        ("Int64", -(2**62) - 1, "sum(v)", "Int64", "Summing"),
+        ("UInt64", 2**63, "any(v)", "UInt64", "Summing"),
+        ("Decimal(38, 2)", 9 * 10**35, "sum(v)", "Decimal(38, 2)", "Summing"),
+        ("Int256", 2**254, "sum(v)", "Int256", "Summing"),
+        ("Int64", 2**62, "sumSimpleState(v)", "SimpleAggregateFunction(sum, Int64)", "Aggregating"),
+        (
+            "Int32",
+            1,
+            "sumState(v * 5000000000000000000)",
+            "AggregateFunction(sum, Int64)",
+            "Summing",
+        ),
+    ],
+)
+def test_nor_does_a_wide_one_as_it_folds(dw, of, large, total, column, engine):
+    dw.load(merge(values(large, of=of)))
+    add_rollup(dw, total, column, f"{engine}MergeTree")
+    dw.load(merge(values(large, of=of)))
+    before = dw.rows("hex(toString(n))", "r")
+    fix = dw.refuse(merge(values(large, large, of=of)), OVERFLOW).fixes[0].description
+    assert dw.rows("hex(toString(n))", "r") == before
+    if "State(v *" not in total and of != "Int256":
+        dw.execute(fix.partition("run: ")[2])
+        dw.load(merge(values(large, large, of=of)))
+        assert dw.value("SELECT toString(sum(n)) FROM dw.r") == str(2 * large)
+
+
+def test_or_as_the_rows_of_one_load_fold(dw):
+    dw.load(merge(values(1)))
+    add_rollup(dw, "v", "Int64", rest="", key="tuple()")
+    dw.refuse(merge(values(2**62, 2**62)), OVERFLOW)
+    dw.load(merge(values(2**62, 2**62 - 1, -(2**63))))
+    assert dw.value("SELECT sum(n) FROM dw.r") == -1
+
+
+@pytest.mark.parametrize(
+    ("total", "column", "of"),
+    [
+        ("sum(v)", "Int256", "Int64"),
+        ("sumIf(v, id < 9)", "Int64", "Nullable(Int64)"),
+        ("sumState(v)", "AggregateFunction(sum, Int64)", "Int64"),
+        ("avg(v)", "Float64", "Int64"),
+        ("sum(v)", "Int64", "UInt64"),
+    ],
+)
+def test_or_in_the_views_own_sum(dw, total, column, of):
+    dw.load(merge(values(1, of=of)))
+    add_rollup(dw, total, column, "MergeTree")
+    dw.load(merge(values(1, 2**62, of=of)))
+    for rows in ((2**62, 2**62), (1, 2**62, 2**62, 2**62)):
+        problem = dw.refuse(merge(values(*rows, of=of)), "DPONE_MATERIALIZED_VIEW")
+        assert "does not fit" in problem.message
+
+
+def test_a_sum_that_is_wide_enough_or_has_no_name_is_left_as_it_is(dw):
+    dw.load(merge(values(1)))
+    dw.execute(
+        "CREATE MATERIALIZED VIEW dw.r ENGINE = SummingMergeTree ORDER BY shop AS SELECT shop,"
+        " sum(toInt256(v)), sum(id) + 1, sumWithOverflow(toUInt8(0)), round(sum(id / 2)) AS half"
+        " FROM dw.t GROUP BY ALL"
+    )
+    dw.load(merge(values(2**62, 2**62, 1)))
+    assert dw.rows(table="r") == [f"a|{2**63 + 1}|4|0|2"]

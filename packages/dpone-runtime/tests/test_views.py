@@ -114,7 +114,8 @@ def test_an_update_in_one_of_24_partitions_recomputes_only_that_partition(dw):
         dw.load(merge(months(5)))
     agree(dw)
     assert [name for name, files in parts().items() if files != before[name]] == ["202306"]
-    [recompute] = [text for text in sent if "_candidate`" in text and "sum(v)" in text]
+    inserts = (text for text in sent if text.startswith("INSERT"))
+    [recompute] = [text for text in inserts if "_candidate`" in text and "sum(v)" in text]
     dw.execute("SYSTEM FLUSH LOGS")
     logged = "SELECT query, read_rows FROM system.query_log WHERE type = 'QueryFinish'"
     [read] = [rows for text, rows in dw.client.query(logged) if text.strip() == recompute]

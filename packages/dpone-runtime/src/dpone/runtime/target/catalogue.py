@@ -76,6 +76,7 @@ class Catalogue:
             self._schemas: dict[tuple[str, bool], Schema] = {}
             self._state_tables: dict[str, dict[str, str]] = {}
             self._server: tuple[Server, float] | None = None
+            self._sees_all: bool | None = None
 
     def server(self, client: Client) -> Server:
         """Its clock may be a little behind, and is never ahead."""
@@ -84,6 +85,13 @@ class Catalogue:
                 self._server = ask_server(client), time.monotonic()
             server, asked = self._server
             return replace(server, now=server.now + int(time.monotonic() - asked))
+
+    def sees_every_table(self, client: Client) -> bool:
+        with self._lock:
+            if self._sees_all is None:
+                asked = "CHECK GRANT SHOW TABLES ON *.*"
+                self._sees_all = bool(client.endpoint.embedded or client.query(asked)[0][0])
+            return self._sees_all
 
     def types(self, client: Client, texts: Collection[str]) -> dict[str, Type]:
         with self._lock:

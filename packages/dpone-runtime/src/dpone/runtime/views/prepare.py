@@ -5,20 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from dpone.contracts.design import names_in
 from dpone.contracts.errors import DponeError
 from dpone.contracts.model import canonical_json, sha256
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.scratch import Scratch
+from dpone.runtime.clickhouse.tables import partitions_of
 from dpone.runtime.publish import sums
 from dpone.runtime.target.checks import require_all_visible, require_attached
 from dpone.runtime.target.contents import Contents, read_contents
 from dpone.runtime.target.journal import Debt, Derived, TableVersion
-from dpone.runtime.views.definition import key_values
+from dpone.runtime.views.definition import key_values, unexpired
 from dpone.runtime.views.graph import Rollup, is_inner, refusal
 from dpone.runtime.views.history import History
 from dpone.runtime.views.obstacles import Obstacles
 from dpone.runtime.views.proof import unexplained
-from dpone.runtime.views.rows import Flow, Net, Versions, keep, types_of, union
+from dpone.runtime.views.rows import Flow, Net, Versions, as_inserted, keep, types_of, union
 
 _ANY_ORDER = ("MergeTree", "SummingMergeTree", "AggregatingMergeTree")
 _INSERT = "sink.options.materialized_views: insert"
@@ -34,7 +36,10 @@ class Owed:
 
 @dataclass
 class Preparation:
-    """`scratch` is beside the rollup, and `contents` are the rollup's."""
+    """`scratch` is beside the rollup, and `contents` are the rollup's.
+
+    It `took_expired` if the rows that arrive past the target's TTL are among those that it is owed.
+    """
 
     rollup: Rollup
     contents: Contents
@@ -43,6 +48,7 @@ class Preparation:
     flow: Flow
     obstacles: Obstacles
     history: History
+    took_expired: bool = False
 
     @cached_property
     def digest(self) -> str:
@@ -58,8 +64,9 @@ class Preparation:
         versions, known = self.versions, self._derived
         if not self.contents.stored_rows and not (known and not known.rows) and not self._obstacle:
             if self.history.first_rows and versions.change:
+                self.took_expired = True
                 return Owed(self._adding(versions.written), True)
-            return Owed(self._replacing(None)[0], True)
+            return Owed(self._replacing(None, self._take_expired())[0], True)
         if versions.refreshed and not self._obstacle:
             debt, lost = self._replacing(None)
             if not lost:
@@ -69,6 +76,7 @@ class Preparation:
             debt = self._adding(self._added(net))
             if not (debt and net.added and self._may_count_twice(debt, net.added)):
                 return Owed(debt, bool(known))
+            self.took_expired = False
         if self._obstacle:
             raise self._refusal(net, self._obstacle)
         scope = self._scope(net)
@@ -98,15 +106,55 @@ class Preparation:
 
     def _added(self, net: Net) -> str | None:
         """A row that has expired already may be one that the target has held before."""
-        first = self.history.first_rows and self.versions.change
-        return self.versions.written if first else net.added
+        versions, first = self.versions, self.history.first_rows
+        if versions.change and (first or (not versions.removes and self._never_counted())):
+            self.took_expired = True
+            return versions.written
+        if first and (expired := self._take_expired()):
+            return union([versions.after, expired])
+        return net.added
+
+    @cached_property
+    def _expired(self) -> str | None:
+        """The rows that were read, and are past the TTL."""
+        extracted, new = self.history.extracted, self.versions.new
+        if (alive := unexpired(new)) == "1":
+            return None
+        given = {name: of.text for name, of in extracted.attempt.shape.columns.items()}
+        staged = f"SELECT * FROM {extracted.attempt.schema.sql(extracted.staged.table)}"
+        return f"SELECT * FROM ({as_inserted(staged, given, new)}) WHERE NOT ({alive})"
+
+    def _take_expired(self) -> str | None:
+        self.took_expired = True
+        return self._expired
+
+    def _never_counted(self) -> bool:
+        """Whether expired rows were read, none of which the rollup can have had in any version."""
+        info, schema, rows = self.rollup.info, self.scratch.schema, self._expired
+        if not (rows and schema.value(f"SELECT count() FROM ({rows})")):
+            return False
+        if not self.contents.stored_rows:
+            return True
+        extracted = self.history.extracted
+        strategy, files = extracted.attempt.step.target.strategy, extracted.read.parts
+        appends = strategy.mode == "incremental_append" and not strategy.unique_key
+        if appends and files and files.new:
+            return True
+        # A merge may bring any row again with another time, and lineage is new in each load.
+        timed = appends or strategy.mode == "partition_replace"
+        from_source = {*self._columns_read} <= {*extracted.attempt.shape.names}
+        if not (timed and from_source) or info.expires_rows or self._obstacle:
+            return False
+        times = {name for name, column in info.columns.items() if column.type.temporal}
+        key = _digest([each for each in key_values(info.sorting_key) if times & names_in(each)])
+        given = self.flow.into(self.rollup, rows)
+        return not schema.count(info.name, f"{key} IN (SELECT {key} FROM ({given}))")
 
     def _adding(self, rows: str | None) -> Debt | None:
         if not rows:
             return None
-        select = self.flow.into(self.rollup, rows, once=True)
-        self._require_sums_fit(select, joins_old_rows=True)
-        return self._debt(self._fill(select))
+        select = self.flow.into(self.rollup, rows, once=True, exact=True)
+        return self._debt(self._fill_exactly(select, joins_old_rows=True))
 
     def _may_count_twice(self, debt: Debt, added: str) -> bool:
         """Rows that the target lost may be coming back, and the rollup never lost them."""
@@ -141,16 +189,19 @@ class Preparation:
         )
         return any("Nullable" in of for _, of, *_ in described)
 
-    def _replacing(self, scope: str | None) -> tuple[Debt | None, list[str]]:
+    def _replacing(
+        self, scope: str | None, more: str | None = None
+    ) -> tuple[Debt | None, list[str]]:
         """The rows for these partitions, and the partitions in which they would lose others."""
         info, schema, versions = self.rollup.info, self.scratch.schema, self.versions
         old, where = versions.old, scope or "1"
         if old and old.rows != old.contents.stored_rows:
             require_all_visible(versions.scratch.schema, old.info)
-        select = self.flow.into(self.rollup, versions.after)
-        self._require_sums_fit(f"SELECT * FROM ({select}) WHERE {where}", joins_old_rows=False)
+        rows = union([versions.after, more]) if more else versions.after
+        select = self.flow.into(self.rollup, rows, exact=True)
         # An aggregate without keys gives a row even for no rows, and no insert is of no rows.
-        table = self._fill(select, where if versions.has_rows else "0")
+        wanted = where if versions.has_rows or more else "0"
+        table = self._fill_exactly(f"SELECT * FROM ({select}) WHERE {wanted}", joins_old_rows=False)
         held = sorted(self.contents.partitions)
         if scope:
             asked = (
@@ -168,25 +219,32 @@ class Preparation:
         lost = unexplained(self.scratch, info, info.within(held), [before, table])
         return self._debt(table, held), lost
 
-    def _require_sums_fit(self, select: str, *, joins_old_rows: bool) -> None:
-        """Columns of 64 bits and more are spared the check, which runs the view once more."""
+    def _fill_exactly(self, select: str, *, joins_old_rows: bool) -> str:
+        """Refuses totals that would wrap round. An insert folds rows, so they are kept as given."""
         info, schema, label = self.rollup.info, self.scratch.schema, self.rollup.label
-        summed = sums.summed_columns(info).items()
-        if not (narrow := {n: of for n, of in summed if of.limits[1] * 10**of.scale < 2**32}):
-            return
-        columns = types_of(info)
-        rows = f"SELECT {sql.names(columns)} FROM ({select})"
-        if joins_old_rows:
-            key = _digest(key_values(info.sorting_key))
-            old = f"{schema.sql(info.name)} WHERE {key} IN (SELECT {key} FROM ({select}))"
-            rows = union([rows, f"SELECT {sql.names(columns)} FROM {old}"])
-        if name := sums.overflowing(schema.client, info, narrow, f"({rows})", columns):
+        if not (summed := sums.summed_columns(info)):
+            return self._fill(select)
+        given, columns = keep(self.scratch, [select]), types_of(info)
+        table = self._fill(f"SELECT * FROM {given}")
+        reached = info.within(partitions_of(schema, table)) if joins_old_rows else "0"
+
+        def rows(old: str) -> str:
+            tables = given, f"{schema.sql(info.name)} WHERE {reached} AND {old}"
+            return f"({union([f'SELECT {sql.names(columns)} FROM {each}' for each in tables])})"
+
+        if sums.surely_fit(schema.client, info, summed, rows("1")):
+            return table
+        key = _digest(key_values(info.sorting_key))
+        same_key = rows(f"{key} IN (SELECT {key} FROM {given})")
+        if name := sums.overflowing(schema.client, info, summed, same_key, columns):
             of = info.columns[name].type
-            wide = of.text.replace(of.base, sums.wider(of))
+            wide = sums.wider(of)
             fix = f"To widen it, run: ALTER TABLE {label} MODIFY COLUMN {sql.name(name)} {wide}"
-            if is_inner(info.name):  # Its view would go on casting to the old type.
+            # An inner table's view would go on casting to the old type, and a state cannot be cast.
+            if is_inner(info.name) or of.name == "AggregateFunction":
                 fix = f"Create {label} anew with {name} as a {wide}, keeping any history first."
-            raise sums.overflow(label, name, of, fix)
+            raise sums.overflow(label, name, summed[name], fix)
+        return table
 
     def _require_any_order(self, rows: str) -> None:
         """Other engines choose among the rows of one key by the order of their inserts."""

@@ -1,7 +1,7 @@
 """Queries for the rows that a load adds and removes, and for what the views make of them."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,11 +10,14 @@ from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.server import one_line
 from dpone.runtime.clickhouse.tables import TableInfo
-from dpone.runtime.clickhouse.types import parse
+from dpone.runtime.clickhouse.types import Type, parse
+from dpone.runtime.publish.sums import summed_columns
 from dpone.runtime.strategies.strategy import Change
 from dpone.runtime.target.state import ExistingTable
 from dpone.runtime.views.definition import unexpired
-from dpone.runtime.views.graph import Graph, Rollup
+from dpone.runtime.views.graph import Feed, Graph, Rollup
+from dpone.runtime.views.query import Functions
+from dpone.runtime.views.sums import with_checked_sums
 
 Types = Mapping[str, str]
 
@@ -24,7 +27,13 @@ def types_of(info: TableInfo) -> dict[str, str]:
     return {n: c.type.text for n, c in info.columns.items() if c.default_kind != "EPHEMERAL"}
 
 
-def as_inserted(select: str, given: Types, into: TableInfo, *, checked: bool = False) -> str:
+def plain(of: Type) -> Type:
+    return parse(of.arguments.partition(", ")[2]) if of.name == "SimpleAggregateFunction" else of
+
+
+def as_inserted(
+    select: str, given: Types, into: TableInfo, *, checked: bool = False, sums: Collection[str] = ()
+) -> str:
     """The rows as an insert would store them: converted, and with the table's defaults.
 
     If they are `checked`, a number that its column has no room for fails the query.
@@ -35,18 +44,19 @@ def as_inserted(select: str, given: Types, into: TableInfo, *, checked: bool = F
         if name not in given:
             value = column.default or f"defaultValueOfTypeName({of})"
         elif checked:
-            value = _unwrapped(name, given[name], column.type.text)
+            value = _unwrapped(name, given[name], column.type.text, is_sum=name in sums)
         # A needless cast would keep a filter from reaching the table's indexes.
         same = given.get(name) == column.type.text
         values.append(value if same else f"CAST({value}, {of}) AS {sql.name(name)}")
     return f"SELECT {', '.join(values)} FROM ({select})"
 
 
-def _unwrapped(name: str, given: str, stored: str) -> str:
+def _unwrapped(name: str, given: str, stored: str, *, is_sum: bool) -> str:
     """SQL for a column's value, which throws where a cast to the `stored` type would wrap."""
-    value, of, to = sql.name(name), parse(given), parse(stored)
+    value, of, to = sql.name(name), plain(parse(given)), plain(parse(stored))
     # No count reaches the top bit of a UInt64, and a hash loses nothing by the cast.
-    if not (of.exact_number and to.exact_number) or (of.name, to.name) == ("UInt64", "Int64"):
+    harmless = (of.name, to.name) == ("UInt64", "Int64") and not is_sum
+    if harmless or not (of.exact_number and to.exact_number):
         return value
     (least, most), (lowest, highest) = to.limits, of.limits
     bounds = [("<", least)] * (lowest < least) + [(">", most)] * (highest > most)
@@ -59,7 +69,9 @@ def _unwrapped(name: str, given: str, stored: str) -> str:
 
 
 def union(selects: Sequence[str]) -> str:
-    return selects[0] if len(selects) == 1 else " UNION ALL ".join(f"({each})" for each in selects)
+    """It never opens with a bracket, which an INSERT on 25.8 takes for its list of columns."""
+    both = " UNION ALL ".join(f"({each})" for each in selects)
+    return selects[0] if len(selects) == 1 else f"SELECT * FROM ({both})"
 
 
 @dataclass(frozen=True)
@@ -170,26 +182,44 @@ class Flow:
     _gives: dict[Table, Types] = field(default_factory=dict)
     _kept: dict[tuple[Table, str], str] = field(default_factory=dict)
 
-    def into(self, rollup: Rollup, rows: str, *, once: bool = False) -> str:
-        """What these rows put into the rollup. With `once`, no view of a chain is run twice."""
+    def into(self, rollup: Rollup, rows: str, *, once: bool = False, exact: bool = False) -> str:
+        """What these rows put into the rollup. With `once`, no view of a chain is run twice.
+
+        If it must be `exact`, a view's sum that wraps round fails the query.
+        """
         if once and (rollup.table, rows) in self._kept:
             return self._kept[rollup.table, rows]
         selects = []
         for feed in rollup.feeds:
-            source = self.graph.rollups.get(feed.source)
-            fed = self.into(source, rows, once=once) if source else rows
-            select = feed.view.query.reading(feed.named, fed)
+            source, query = self.graph.rollups.get(feed.source), feed.view.query
+            fed = self.into(source, rows, once=once, exact=exact) if source else rows
+            select = query.reading(feed.named, fed)
             if feed.view.name not in self._gives:
-                described = rollup.schema.client.query(f"DESCRIBE ({select})")
-                self._gives[feed.view.name] = {name: one_line(of) for name, of, *_ in described}
-            gives = self._gives[feed.view.name]
-            selects.append(as_inserted(select, gives, rollup.info, checked=True))
+                self._gives[feed.view.name] = self._describe(select)
+            gives, sums = self._gives[feed.view.name], set[str]()
+            if exact:
+                select = self._with_checked_sums(feed, fed)
+                sums = {*summed_columns(rollup.info), *query.totals(Functions({"sum"}), ())}
+            selects.append(as_inserted(select, gives, rollup.info, checked=True, sums=sums))
         result = union(selects)
         feeds = (feed for each in self.graph.rollups.values() for feed in each.feeds)
         if once and any(feed.source == rollup.table for feed in feeds):
             result = f"SELECT * FROM {keep(self.scratch, [result])}"
             self._kept[rollup.table, rows] = result
         return result
+
+    def _with_checked_sums(self, feed: Feed, rows: str) -> str:
+        select = with_checked_sums(feed.view.query).reading(feed.named, rows)
+        names = self._gives[feed.view.name]
+        if not any("(" in name for name in names):
+            return select
+        pairs = zip(self._describe(select), names, strict=True)
+        values = (f"{sql.name(now)} AS {sql.name(name)}" for now, name in pairs)
+        return f"SELECT {', '.join(values)} FROM ({select})"
+
+    def _describe(self, select: str) -> Types:
+        described = self.scratch.schema.client.query(f"DESCRIBE ({select})")
+        return {name: one_line(of) for name, of, *_ in described}
 
     def defaulted(self, rollup: Rollup) -> list[str]:
         """The columns that some view leaves to the table. Known once rows have gone `into` it."""

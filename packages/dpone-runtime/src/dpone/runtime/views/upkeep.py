@@ -22,6 +22,7 @@ from dpone.runtime.target.journal import Derived, Entry, TableVersion, Views, Wr
 from dpone.runtime.target.state import ExistingTable, TargetState
 from dpone.runtime.views.definition import unexpired
 from dpone.runtime.views.graph import BYPASS, Graph, Rollup, is_followed, read_graph, refusal
+from dpone.runtime.views.hidden import require_none_hidden
 from dpone.runtime.views.history import History
 from dpone.runtime.views.obstacles import Obstacles
 from dpone.runtime.views.prepare import Preparation
@@ -33,10 +34,13 @@ from dpone.runtime.views.widening import require_wide_enough
 
 def views_wait(request: Request) -> bool:
     """Whether views have work for a load that brings nothing new: a debt, or a table to fill."""
-    known = request.catalogue.listing(request.client, request.step.target).entry.views
-    if known.owed or known.refresh:
+    entry = request.catalogue.listing(request.client, request.step.target).entry
+    if (known := entry.views).owed or known.refresh:
         return True
-    rollups = read_graph(request).stored if is_followed(request) else []
+    graph = read_graph(request) if is_followed(request) else Graph()
+    if not entry.replaced:  # The load that made the table could only ask once it was published.
+        require_none_hidden(request, graph)
+    rollups = graph.stored
     contents = _contents(rollups)
     empty = (rollup.table for rollup in rollups if not contents[rollup.table].stored_rows)
     return any(not (record := known.derived.get(str(table))) or record.rows for table in empty)
@@ -78,11 +82,21 @@ class Upkeep:
         self, target: TargetState, extracted: Extracted, candidate: Candidate | None
     ) -> Iterator[Views]:
         """Yields what the journal must record. A failure drops all but the rows that are owed."""
-        if not self._followed:
+        graph = read_graph(self.request) if self._followed else Graph()
+        if target.info:
+            require_none_hidden(self.request, graph)
+        if self._followed:
+            with self._sweeping():
+                yield self._prepare(graph, target, extracted, candidate)
+        else:
             yield Views()
-            return
+        if candidate and not target.info:  # A view may have been waiting for a table of this name.
+            require_none_hidden(self.request, graph)
+
+    @contextmanager
+    def _sweeping(self) -> Iterator[None]:
         try:
-            yield self._prepare(read_graph(self.request), target, extracted, candidate)
+            yield
             self._sweep()
         except BaseException:
             scratch, state = self.lock.scratch, self.lock.state
@@ -116,8 +130,6 @@ class Upkeep:
             history = History(self.lock.state, target, extracted, graph, versions.new)
             require_wide_enough(graph, versions)
             views = self._debts(graph, versions, history)
-            if not history.first_rows:
-                self._count_expired(versions)
         # A refresh that failed is tried again after the load, which may be what mends it.
         due = candidate or views.owed or target.entry.views.refresh
         return views.model_copy(update={"refresh": graph.refreshable if due else ()})
@@ -125,6 +137,7 @@ class Upkeep:
     def _debts(self, graph: Graph, versions: Versions, history: History) -> Views:
         flow, contents = Flow(graph, self.lock.scratch), _contents(graph.stored)
         obstacles, owed, derived, ahead = Obstacles(flow, versions.new), [], {}, []
+        missed = list[str]()
         inserts = self.request.step.target.materialized_views == "insert"
         for rollup in graph.stored:
             found, name, beside = (
@@ -142,6 +155,9 @@ class Upkeep:
                 derived[name] = _derived(by, found)
             if found.stored_rows and history.ahead(rollup) and not outcome.derived:
                 ahead.append(name)
+            missed += [rollup.label] * (not work.took_expired)
+        if missed:
+            self._count_expired(versions, missed[0])
         return Views(owed=tuple(owed), derived=derived, census=history.census(), ahead=tuple(ahead))
 
     def _versions(self, graph: Graph, target: TargetState, candidate: Candidate | None) -> Versions:
@@ -167,7 +183,7 @@ class Upkeep:
         removes = rows != old.rows + sum(added.count for added in change.add)
         return Versions(scratch, old, new, rows > 0, change, removes)
 
-    def _count_expired(self, versions: Versions) -> None:
+    def _count_expired(self, versions: Versions, rollup: str) -> None:
         alive = unexpired(versions.new)
         if alive == "1" or not (versions.change and versions.written):
             return
@@ -176,9 +192,10 @@ class Upkeep:
             warning = failure(
                 "DPONE_EXPIRED_ROWS",
                 f"{count:,} of the rows loaded into {self.request.step.target.table} are past its"
-                " TTL. They reach no materialized view, which may have counted them before.",
-                "Keep such rows out with custom_predicate. If they are new to a view, insert them"
-                " into the table yourself.",
+                f" TTL. They do not reach {rollup}, which may have counted them before.",
+                "Keep such rows out with custom_predicate. If it lacks them, and the source has all"
+                f" that it should count, run `TRUNCATE TABLE {rollup}` and load with"
+                " --full-refresh.",
                 stage="publish",
                 exit_code=Exit.OK,
             )

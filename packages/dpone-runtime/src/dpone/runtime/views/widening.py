@@ -8,7 +8,7 @@ from dpone.runtime.clickhouse.server import one_line
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.clickhouse.types import Type, holds, parse
 from dpone.runtime.views.graph import Feed, Graph, Rollup, is_inner, refusal
-from dpone.runtime.views.rows import Versions, types_of
+from dpone.runtime.views.rows import Versions, plain, types_of
 
 # For each column whose type changes, the old one and the new.
 Retyped = dict[str, tuple[Type, Type]]
@@ -68,7 +68,7 @@ def _check(rollup: Rollup, feed: Feed, changed: dict[str, Type]) -> None:
     for name, gives in changed.items():
         if not (column := rollup.info.columns.get(name)):
             continue
-        has, gives = _plain(column.type), _plain(gives)
+        has, gives = plain(column.type), plain(gives)
         if has.name == "String" or holds(has, gives):
             continue
         view, wider = feed.view.name, column.type.text.replace(has.base, gives.base)
@@ -87,7 +87,3 @@ def _check(rollup: Rollup, feed: Feed, changed: dict[str, Type]) -> None:
             " `TO that_table (its columns and their types)`. Or keep the column's type with"
             " column_types.",
         )
-
-
-def _plain(of: Type) -> Type:
-    return parse(of.arguments.partition(", ")[2]) if of.name == "SimpleAggregateFunction" else of
