@@ -22,7 +22,7 @@ PART_BYTES = 128 << 20
 # A server gives up on a request that is silent for 30 seconds.
 OPEN_SECONDS = 10.0
 _LEAST_CHUNK, _MOST_CHUNK = 1 / 128, 1 / 8
-_MOST_WAITING = 1 / 2  # The source reads this far ahead while the server writes a part.
+_MOST_WAITING = 3 / 4  # The source reads this far ahead while the server writes a part.
 _ARRAY_BYTES = 512  # What Arrow spends on an array, however few values it has.
 
 

@@ -29,6 +29,7 @@ from dpone.runtime.connections.endpoint import Endpoint
 _END_OF_ARROW = b"\xff\xff\xff\xff\0\0\0\0"
 _CODE_HEADER = "x-clickhouse-exception-code"
 _TAIL = 1 << 16  # A server cuts an exception in a body at 16 KiB.
+_PIECE = 1 << 18  # urllib3 copies each piece of a body, and a small one stays in the CPU's cache.
 _EXCEPTION = re.compile(rb"Code: \d+[.,] (?:e\.displayText\(\) = )?DB::\w*Exception: [^\r]*")
 # How a body ends when the statement failed after the status was sent: from 25.11, and before.
 _FAILED = re.compile(
@@ -48,7 +49,7 @@ vars(http.client)["_MAXHEADERS"] = 10_000
 
 
 class _Pieces:
-    """A file that keeps Arrow's large buffers as they are, and joins the small ones."""
+    """A file that cuts Arrow's large buffers without copying them, and joins the small ones."""
 
     closed = False
 
@@ -59,7 +60,9 @@ class _Pieces:
         if len(data) < _TAIL:
             self.held[-1] += data
         else:
-            self.held += [memoryview(data), bytearray()]
+            whole = memoryview(data)
+            self.held += [whole[at : at + _PIECE] for at in range(0, len(whole), _PIECE)]
+            self.held.append(bytearray())
 
     def take(self) -> Iterator[Any]:
         held, self.held = self.held, [bytearray()]

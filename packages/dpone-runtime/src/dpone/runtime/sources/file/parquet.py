@@ -103,13 +103,13 @@ class ParquetFiles(Guessing[pa.Schema]):
         self.rows, self._guess = rows, None
 
     def _schemas(self) -> Iterator[tuple[File, pa.Schema]]:
-        files, gaps = self._files, _FOOTERS_AT_ONCE - 1
+        files = self._files
         with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
             # For large files a footer is little work, and a wrong guess much.
             small = sum(file.size for file in files) < len(files) * _SMALL_BYTES
             if self._may_guess and small and len(files) > _FOOTERS_AT_ONCE:
                 # From the first to the last, since columns tend to change over time.
-                spread = [files[(len(files) - 1) * n // gaps] for n in range(gaps + 1)]
+                spread = [files[0], files[len(files) // 2], files[-1]]
                 schemas, counts = zip(*pool.map(_footer, spread), strict=True)
                 if any(counts) and schemas.count(schemas[0]) == len(schemas):
                     self._guess = schemas[0]
