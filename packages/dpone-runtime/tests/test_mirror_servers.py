@@ -1,9 +1,11 @@
 """Mirrors through a pooler, on a standby, and across a crash or a wraparound."""
 
+import time
+
 import pytest
 
 from dpone.runtime.inspect import logs
-from dpone.runtime.sources.postgres import reader
+from dpone.runtime.sources.postgres import reader, version_scan
 from dpone.runtime.strategies import incremental_merge
 from testbed.fixtures_loads import merge, table
 from testbed.pgbouncer import pgbouncer
@@ -51,8 +53,8 @@ def test_behind_a_pooler_that_shares_connections(dw, server, monkeypatch):
 
 
 @pytest.mark.parametrize("connections", [1, 2])
-def test_a_large_table_is_counted_aside_if_the_pool_has_room(dw, server, monkeypatch, connections):
-    monkeypatch.setattr(reader, "COUNT_ASIDE_ROWS", 0)
+def test_a_large_table_is_split_if_the_pool_has_room(dw, server, monkeypatch, connections):
+    monkeypatch.setattr(version_scan, "SPLIT_PAGES", 1)
     monkeypatch.setattr(incremental_merge, "LARGE_ROWS", 0)
     server.execute(TABLE)
     with pgbouncer(server, connections) as pooled:
@@ -63,6 +65,35 @@ def test_a_large_table_is_counted_aside_if_the_pool_has_room(dw, server, monkeyp
         assert (report.rows_written, report.rows_updated, report.target_rows) == (109, 99, 109)
         server.execute("UPDATE t SET v = 2; UPDATE t SET id = 200 WHERE id = 2")
         assert follow(dw, server, [BY_VERSIONS]) == [("row versions", 109)]
+
+
+@pytest.mark.parametrize(
+    "setting", ["enable_seqscan = on", "enable_tidscan = off", "track_counts = off"]
+)
+@pytest.mark.parametrize("slow_leader", [True, False])
+def test_one_scan_finds_the_changes_and_counts_every_row_once(
+    dw, server, monkeypatch, setting, slow_leader
+):
+    def counting(self, window):
+        totals.append(count(self, window))
+        return totals[-1]
+
+    def after_a_pause(self, *arguments):
+        """Lets the second connection log in, and take its half."""
+        batches = aside(self, *arguments)
+        time.sleep(0.5)
+        return batches
+
+    count, aside, totals = reader._Reader.count, version_scan.VersionScan._aside, []
+    monkeypatch.setattr(reader._Reader, "count", counting)
+    monkeypatch.setattr(version_scan, "SPLIT_PAGES", 2)
+    monkeypatch.setattr(version_scan.VersionScan, "_aside", after_a_pause if slow_leader else aside)
+    server.execute(f"ALTER DATABASE {server.database} SET {setting}")
+    server.execute(f"{TABLE}; INSERT INTO t SELECT generate_series(100, 2000), 0")
+    follow(dw, server, [BY_VERSIONS])
+    server.execute("DELETE FROM t WHERE id % 2 = 0; UPDATE t SET v = 1 WHERE id % 100 = 1")
+    assert follow(dw, server, [BY_VERSIONS]) == [("row versions", 20)]
+    assert set(totals) == {1000}
 
 
 def test_across_a_wraparound_of_transaction_numbers(dw, server):

@@ -89,9 +89,6 @@ class Changes:
 
 
 class WholeReader(Reader, Protocol):
-    def start_count(self) -> Callable[[], int | None]:
-        """Returns a call for the count of all rows, which the server may begin to work out now."""
-
     def key_blocks(self, column: str) -> Iterator[pa.RecordBatch]:
         """An integer column's values, 64 to a row: a multiple of 64 as `first`, and as `bits` the
         offsets from it that are present. Both are Int64.

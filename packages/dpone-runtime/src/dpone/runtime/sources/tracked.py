@@ -110,7 +110,7 @@ class TrackedSource:
             replace(self.scan, reader=changes.rows).within(fields, None),
             covers="changes",
             estimate=None,
-            total=whole.start_count() if whole and mirror else None,
+            total=partial(whole.count, None) if whole and mirror else None,
             key_blocks=partial(whole.key_blocks, key[0].name) if whole and integer else None,
             changed_keys=partial(keys.within, window=None) if keys else None,
             by="log" if keys else "row versions",

@@ -12,7 +12,7 @@ from typing import Any
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources import lookback
 from dpone.runtime.sources.postgres.session import Connection
-from dpone.runtime.sources.source import Changes, WholeReader
+from dpone.runtime.sources.source import Changes
 
 # `xmin` has 32 bits, so ages compare only well within half of that range.
 _FARTHEST = 1 << 30
@@ -105,12 +105,13 @@ def writers(connection: Connection, endpoint: Endpoint) -> dict[str, float | Non
 class PostgresHistory:
     """Of a `table`, or of a query without one.
 
-    `narrowed` gives the same reader with one more condition. `at_work` is what `writers` gave.
+    `scanning` takes the `storage`, and conditions for all rows and for the changed ones among them.
+    `at_work` is what `writers` gave.
     """
 
     query: Callable[[str, Mapping[str, Any] | None], list[tuple[Any, ...]]]
     table: str | None
-    narrowed: Callable[[str], WholeReader]
+    scanning: Callable[[list[str], str, str], Changes]
     at_work: Mapping[str, float | None]
 
     def evidence(self, columns: Collection[str]) -> dict[str, str]:
@@ -141,7 +142,7 @@ class PostgresHistory:
             recent += f" OR tableoid IN ({', '.join(attached)})"
         # One that is being attached now is read by PostgreSQL, though the snapshot lacks it.
         known = f"tableoid IN ({', '.join(self.storage)})" if len(self._tables) > 1 else "true"
-        return Changes(self.narrowed(f"{known} AND ({recent})"), whole=self.narrowed(known))
+        return self.scanning(self.storage, known, recent)
 
     @property
     def storage(self) -> list[str]:

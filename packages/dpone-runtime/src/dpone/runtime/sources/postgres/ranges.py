@@ -1,4 +1,4 @@
-"""Reads a table on several connections that share one snapshot: a range each, or the count.
+"""Reads a table on several connections that share one snapshot, a range each.
 
 The ranges are of `ctid`, a row's address. Every table has that key, and its ranges are as even as
 the table's pages, and are read in order from disk.
@@ -6,7 +6,7 @@ the table's pages, and are read in order from disk.
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -17,7 +17,7 @@ from psycopg import sql
 
 from dpone.contracts.errors import DponeError
 from dpone.runtime.connections.endpoint import Endpoint
-from dpone.runtime.interrupts import POLL_SECONDS, checkpoint, in_background, obey, wait_for_any
+from dpone.runtime.interrupts import POLL_SECONDS, checkpoint
 from dpone.runtime.sources import locks
 from dpone.runtime.sources.postgres.copy import Copier
 from dpone.runtime.sources.postgres.errors import classified
@@ -46,7 +46,7 @@ def open_ranges(
     """Readers that last as long as `stack`, each with its FROM and WHERE; or none at all."""
     if (wanted := parallel_reads(endpoint)) == 1:
         return {}
-    (pages,) = leader.execute(_PAGES, [relation]).fetchone() or (0,)
+    pages = pages_of(leader, relation)
     if (count := min(wanted, pages // LEAST_PAGES)) < 2:
         return {}
     [(snapshot,)] = leader.execute("SELECT pg_export_snapshot()")
@@ -56,7 +56,7 @@ def open_ranges(
     try:
         with ExitStack() as joined, classified(endpoint):
             for first, end in pairwise(bounds):
-                copier = Copier(joined.enter_context(_in_snapshot(snapshot, endpoint, rows)))
+                copier = Copier(joined.enter_context(in_snapshot(snapshot, endpoint, rows)))
                 joined.callback(copier.stop)
                 below = f" AND ctid < '({end},0)'" if end else ""
                 ranges[copier] = f"{rows} AND ctid >= '({first},0)'{below}"
@@ -67,38 +67,14 @@ def open_ranges(
     return ranges
 
 
-def count_aside(
-    leader: Connection, endpoint: Endpoint, rows: str, stack: ExitStack
-) -> Callable[[], int | None]:
-    """Starts to count on a second connection, which lasts no longer than `stack`.
-
-    Returns the wait for that. It gives None if the server or a pooler had no connection to spare.
-    """
-    [(snapshot,)] = leader.execute("SELECT pg_export_snapshot()")
-    joined, over = threading.Event(), threading.Event()
-    stack.callback(over.set)
-
-    def count() -> int:
-        obey(over)
-        with _in_snapshot(snapshot, endpoint, rows) as connection:
-            # Workers would only take cores from the leader's scan, which is the longer one.
-            connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")
-            joined.set()
-            return int(connection.execute(f"SELECT count(*) {rows}", binary=True).fetchall()[0][0])
-
-    def counted() -> int | None:
-        if not joined.is_set():
-            over.set()
-            return None
-        wait_for_any(counting)
-        return None if counting.exception() else counting.result()
-
-    counting = in_background(count, "dpone-count")
-    return counted
+def pages_of(connection: Connection, relation: str) -> int:
+    """0 for a table that cannot be read in ranges."""
+    (pages,) = connection.execute(_PAGES, [relation]).fetchone() or (0,)
+    return int(pages)
 
 
 @contextmanager
-def _in_snapshot(snapshot: str, endpoint: Endpoint, rows: str) -> Iterator[Connection]:
+def in_snapshot(snapshot: str, endpoint: Endpoint, rows: str) -> Iterator[Connection]:
     # Behind a change that waits for the leader's lock, this would wait until the limit.
     brief = replace(endpoint, options={**endpoint.options, locks.OPTION: "1"})
     with connect(endpoint) as connection:

@@ -1,7 +1,7 @@
 """Reads a table, a view or a SELECT from one read-only snapshot."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
@@ -21,14 +21,14 @@ from dpone.runtime.sources.postgres.errors import classified
 from dpone.runtime.sources.postgres.history import PostgresHistory, writers
 from dpone.runtime.sources.postgres.log import PostgresLog, copy_log
 from dpone.runtime.sources.postgres.publication import require_set_up
-from dpone.runtime.sources.postgres.ranges import count_aside, open_ranges, read_ranges
+from dpone.runtime.sources.postgres.ranges import open_ranges, read_ranges
 from dpone.runtime.sources.postgres.session import Connection, begin, connect
 from dpone.runtime.sources.postgres.tables import Declared, attributes, look_up, loosely_compared
 from dpone.runtime.sources.postgres.types import Attribute, CopyColumn, field
+from dpone.runtime.sources.postgres.version_scan import VersionScan
 from dpone.runtime.sources.source import Changes, Column, Opener, Reader, Window
 
 _ATTEMPTS = 3
-COUNT_ASIDE_ROWS = 1_000_000  # Fewer are counted in about the time that it takes to log in.
 # A table that was truncated, rewritten or swapped between our snapshot and our lock on it looks
 # empty to that snapshot. pg_class shows it as of the snapshot, and the functions as it is now.
 _REPLACED = """
@@ -103,6 +103,8 @@ class _Reader:
         self._connection, self._copier, self._reading = connection, Copier(connection), reading
         self._conditions = [source.predicate] if source.predicate else []
         self._by_index = False
+        self._scan: VersionScan | None = None
+        self._counted_by: VersionScan | None = None
         reading.callback(self._copier.stop)
         connection.subject = (
             str(source.table) if isinstance(source, TableSource) else "a table of the query"
@@ -132,7 +134,7 @@ class _Reader:
                 return self._connection.execute(statement, values).fetchall()
 
         table = _name(self._source) if isinstance(self._source, TableSource) else None
-        return PostgresHistory(query, table, self._narrowed, self._writers)
+        return PostgresHistory(query, table, self._scanning, self._writers)
 
     def log(self, key: Sequence[str], store: KeyStore) -> PostgresLog:
         assert isinstance(self._source, TableSource)
@@ -169,20 +171,26 @@ class _Reader:
         fields = [field(self._attributes[column.name], column.type) for column in columns]
         source, rows, ranges = self._source, self._rows(window), {}
         with classified(self._endpoint), self._reading.enter_context(ExitStack()) as stack:
+            if self._scan and not window:
+                yield from self._scan.batches(fields, rows, stack)
+                return
             # A window is found through its cursor's index, which every range would scan again.
             if isinstance(source, TableSource) and not (window or self._by_index):
                 ranges = open_ranges(self._connection, self._endpoint, _name(source), rows, stack)
             yield from read_ranges(ranges, fields) if ranges else self._copier.batches(fields, rows)
 
     def count(self, window: Window | None) -> int | None:
+        if self._counted_by and self._counted_by.total and not window:
+            return self._counted_by.total
         return int(self._value(f"SELECT count(*) {self._rows(window)}"))
 
-    def start_count(self) -> Callable[[], int | None]:
-        if (self._estimate or 0) < COUNT_ASIDE_ROWS:
-            return partial(self.count, None)
-        with classified(self._endpoint):
-            aside = count_aside(self._connection, self._endpoint, self._rows(None), self._reading)
-        return lambda: self.count(None) if (rows := aside()) is None else rows
+    def _scanning(self, storage: list[str], known: str, changed: str) -> Changes:
+        rows, whole = self._narrowed(f"{known} AND ({changed})"), self._narrowed(known)
+        if isinstance(source := self._source, TableSource) and not source.predicate:
+            rows._scan = whole._counted_by = VersionScan(
+                self._connection, self._copier, self._endpoint, _name(source), storage
+            )
+        return Changes(rows, whole=whole)
 
     def _narrowed(self, condition: str) -> "_Reader":
         reader = copy(self)
