@@ -67,20 +67,21 @@ def test_twenty_awkward_tables_load_and_verify_with_no_edit(cli, my, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("rights", "options"),
+    ("rights", "options", "trusted"),
     [
-        ("PROCESS, REPLICATION CLIENT, REPLICATION SLAVE", {"changes": "log"}),
-        ("PROCESS", {"incremental_column": "updated_at", "changes": "cursor"}),
+        ("PROCESS, REPLICATION CLIENT, REPLICATION SLAVE", {"changes": "log"}, "sql_log_bin"),
+        ("PROCESS", {"incremental_column": "updated_at", "changes": "cursor"}, "their cursor"),
     ],
 )
 def test_a_large_table_is_scaffolded_by_the_log_if_that_is_ready(
-    cli, my, monkeypatch, rights, options
+    cli, my, monkeypatch, capsys, rights, options, trusted
 ):
     monkeypatch.setattr("dpone.runtime.inspect.survey._TIME_CURSOR_FROM", 0)
     my.execute("CREATE TABLE t (id int PRIMARY KEY, updated_at datetime)")
     with my.user(f"SELECT ON {my.database}.*", f"{rights} ON *.*") as user:
         monkeypatch.setenv("DPONE_CONN_MYSQL_DEV", user.url)
-        cli(f"init pipeline shop --from mysql_dev:{my.database}.*")
+        assert invoke(["init", "pipeline", "shop", "--from", f"mysql_dev:{my.database}.*"]) == 0
+    assert trusted in capsys.readouterr().out
     written = yaml.safe_load(Path("pipelines/shop/pipeline.yaml").read_text())
     [entry] = written["schemas"][my.database]["tables"]
     assert entry["overrides"]["source"]["options"] == options

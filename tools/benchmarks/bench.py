@@ -57,6 +57,11 @@ class Cost(NamedTuple):
 Rows = Iterator[tuple[str, Cost, str]]
 
 
+def best_of(costs: list[Cost]) -> Cost:
+    """The fastest, with the most memory that any of them took."""
+    return min(costs)._replace(megabytes=max(cost.megabytes or 0 for cost in costs) or None)
+
+
 def times(value: float, base: float, of: str, most: float | None = None) -> str:
     return f"{value / base:.2f}× {of}" + (verdict(value / base, most, "×") if most else "")
 
@@ -99,10 +104,7 @@ class Bench:
         return f"postgresql({place}, '{source.username}', '{source.password}')"
 
     def best(self, once: Callable[[], Cost]) -> Cost:
-        """The fastest of the repeats, with the most memory that any of them took."""
-        costs = [once() for _ in range(self.repeats)]
-        most = max(cost.megabytes or 0 for cost in costs)
-        return min(costs)._replace(megabytes=most or None)
+        return best_of([once() for _ in range(self.repeats)])
 
     def measure(self, *command: object, environment: Mapping[str, str] | None = None) -> Cost:
         # As after any ordinary install, Python finds its modules compiled.

@@ -6,11 +6,13 @@ Run it as `PYTHONPATH=tools python tools/benchmarks/from_mysql.py`.
 import argparse
 import signal
 import tempfile
+from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import orders
-from bench import Bench, Rows, times, within
+from bench import Bench, Cost, Rows, times, within
 
 from testbed.clickhouse import listener
 from testbed.mysql import MySql, mariadb_server
@@ -60,25 +62,36 @@ def loads(bench: Bench, source: MySql) -> Rows:
 
     mirror = orders.MERGE | {"delete_missing": True}
     bench.pipeline("mirrored", reading | {"options": {"changes": "log"}}, mirror)
-    first = bench.dpone("mirrored", "HTTP", source.url)
+    first = bench.best(partial(bench.dpone, "mirrored", "HTTP", source.url))
     yield "a mirror by the log: first load", first, within(first, 250)
-    step = max(bench.rows // 10_000, 3)
-    spread = [range(start, bench.rows, 3 * step) for start in (1, 2, 3)]
-    mixed = [
-        _INSERT.format(bench.rows + 1, bench.rows + len(spread[0])),
-        f"UPDATE orders SET amount = 1 WHERE id IN ({', '.join(map(str, spread[1]))})",
-        f"DELETE FROM orders WHERE id IN ({', '.join(map(str, spread[2]))})",
-    ]
-    singly = (f"UPDATE orders SET amount = 2 WHERE id = {n}" for n in range(1, bench.rows, step))
-    for label, statements in [
-        ("nothing new", ["DO 0"]),
-        ("10,000 inserts, updates and deletes", mixed),
-        ("10,000 updates, each a transaction", singly),
-    ]:
-        source.execute(";".join(statements))
+    step, batches = max(bench.rows // 10_000, 3), count()
+
+    def mixed(batch: int) -> list[str]:
+        updated, deleted = (range(2 * batch + n, bench.rows, 3 * step) for n in (1, 2))
+        new = bench.rows + batch * (len(updated) + 1)
+        return [
+            _INSERT.format(new + 1, new + len(updated)),
+            f"UPDATE orders SET amount = 1 WHERE id IN ({', '.join(map(str, updated))})",
+            f"DELETE FROM orders WHERE id IN ({', '.join(map(str, deleted))})",
+        ]
+
+    def singly(batch: int) -> list[str]:
+        keys = range(2 * batch + 1, bench.rows, step)
+        return [f"UPDATE orders SET amount = 2 WHERE id = {key}" for key in keys]
+
+    def changed(statements: Callable[[int], list[str]]) -> Cost:
+        source.execute(";".join(statements(next(batches))))
         bench.settle()
         cost = bench.dpone("mirrored", "HTTP", source.url, anew=False)
         bench.compare("bench.mirrored", source)
+        return cost
+
+    for label, statements in [
+        ("nothing new", lambda _: ["DO 0"]),
+        ("10,000 inserts, updates and deletes", mixed),
+        ("10,000 updates, each a transaction", singly),
+    ]:
+        cost = bench.best(partial(changed, statements))
         yield label, cost, times(cost.seconds, first.seconds, "the first load", 0.3)
 
 

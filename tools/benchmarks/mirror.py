@@ -3,10 +3,12 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import orders
-from bench import Bench, Cost, Rows, times, within
+from bench import Bench, Cost, Rows, best_of, times, within
 
 from testbed.postgres import Postgres, postgres_server
 
@@ -19,44 +21,52 @@ def mirror(bench: Bench) -> Rows:
     rows, step = bench.rows, max(bench.rows // 10_000, 3)
     updates = f"UPDATE orders SET amount = amount + 1, {_STAMP} WHERE"
     changes = [
-        ("nothing new", "SELECT", (None, None)),
-        ("10,000 updates", f"{updates} id % {step} = 1", (0.3, 0.3)),
-        ("10,000 inserts, updates and deletes", _mixed(rows, 1, rows), (0.6, 0.3)),
-        ("a fifth of the rows updated", f"{updates} id % 5 = 3", (1.5, 1.5)),
+        ("nothing new", lambda _: "SELECT", (None, None)),
+        ("10,000 updates", lambda n: f"{updates} id % {step} = {n}", (0.3, 0.3)),
+        ("10,000 inserts, updates and deletes", lambda n: _mixed(rows, n, rows), (0.6, 0.3)),
+        ("a fifth of the rows updated", lambda n: f"{updates} id % 5 = {n % 5}", (1.5, 1.5)),
     ]
     with _source(bench, rows) as source, tempfile.TemporaryDirectory() as home:
-        first = {means: _run(bench, source, means) for means in _MEANS}
-        base = min(first.values())
-        yield "first load", base, within(max(first.values(), key=lambda c: c.megabytes), 250)
+        base = best_of([bench.best(partial(_run, bench, source, m, anew=True)) for m in _MEANS])
+        yield "first load", base, within(base, 250)
         if bench.with_dlt:
             source.execute("CREATE INDEX ON orders (updated_at)")
             bench.sql("HTTP", "CREATE DATABASE mirror_dlt")
             bench.run_peer("dlt_schema", "mirror_dlt", source.url, Path(home))
             _run(bench, source, "the log")
         for label, change, targets in changes:
-            source.execute(change)
+            costs, dlt = {means: [] for means in _MEANS}, []
+            for batch in range(1, bench.repeats + 1):
+                source.execute(change(batch))
+                for means, table in _MEANS.items():
+                    costs[means].append(_run(bench, source, means))
+                    bench.compare(f"bench.{table}", source)
+                if bench.with_dlt and "10,000" in label:
+                    bench.settle()
+                    dlt.append(bench.run_peer("dlt_schema", "mirror_dlt", source.url, Path(home)))
             for means, most in zip(_MEANS, targets, strict=True):
-                cost = _run(bench, source, means)
-                bench.compare(f"bench.{_MEANS[means]}", source)
+                cost = best_of(costs[means])
                 ratio = times(cost.seconds, base.seconds, "the first load", most)
                 yield f"{label}, by {means}", cost, f"{ratio}; {within(cost, 250)}"
-            if bench.with_dlt and "10,000" in label:
-                bench.settle()
-                cost = bench.run_peer("dlt_schema", "mirror_dlt", source.url, Path(home))
-                ratio = times(cost.seconds, base.seconds, "dpone's first load")
-                yield f"{label}, dlt's merge by a cursor, which misses deletes", cost, ratio
+            if dlt:
+                ratio = times(best_of(dlt).seconds, base.seconds, "dpone's first load")
+                yield f"{label}, dlt's merge by a cursor, which misses deletes", best_of(dlt), ratio
 
 
 def large_mirror(bench: Bench) -> Rows:
     """Ten times the rows, by the log: 10,000 changes among the newest rows, and all over."""
-    rows = 10 * bench.rows
+    rows, batches = 10 * bench.rows, count(1)
     with _source(bench, rows) as source:
+
+        def changed(among: int) -> Cost:
+            source.execute(_mixed(rows, next(batches), among))
+            return _run(bench, source, "the log")
+
         first = _run(bench, source, "the log")
         yield f"first load of {rows:,} rows", first, within(first, 250)
         spreads = {"among the newest rows": min(orders.RECENT, rows), "scattered": rows}
-        for batch, (label, among) in enumerate(spreads.items(), 1):
-            source.execute(_mixed(rows, batch, among))
-            cost = _run(bench, source, "the log")
+        for label, among in spreads.items():
+            cost = bench.best(partial(changed, among))
             ratio = f"{cost.seconds / first.seconds:.3f}× the first load (target 0.04×: "
             met = "met" if cost.seconds <= 0.04 * first.seconds else "**missed**"
             yield f"10,000 inserts, updates and deletes, {label}", cost, f"{ratio}{met})"
@@ -91,6 +101,6 @@ def _source(bench: Bench, rows: int) -> Iterator[Postgres]:
         bench.sql("HTTP", *(f"DROP TABLE IF EXISTS bench.{name} SYNC" for name in _MEANS.values()))
 
 
-def _run(bench: Bench, source: Postgres, means: str) -> Cost:
+def _run(bench: Bench, source: Postgres, means: str, *, anew: bool = False) -> Cost:
     bench.settle()
-    return bench.command("run", _MEANS[means], environment=bench.connections("HTTP", source.url))
+    return bench.dpone(_MEANS[means], "HTTP", source.url, anew=anew)

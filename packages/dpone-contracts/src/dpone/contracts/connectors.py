@@ -49,6 +49,7 @@ class Connector(NamedTuple):
     row_versions: bool = False  # Whether it can tell which rows were written since an earlier read.
     rowversion: bool = False  # Whether it has a type of column that it moves on every write.
     change_log: bool = False  # Whether it has a log for `changes: log`.
+    log_misses: str = ""  # The writes that its log does not show, if there are any.
     address_options: tuple[str, ...] = ()  # Those that can lead to another server or database.
 
     def default_port(self, protocol: str | None = None, *, secure: bool = False) -> int | None:
@@ -106,6 +107,7 @@ MYSQL = Connector(
     airflow_types=("mysql", "mariadb"),
     has_schemas=False,
     change_log=True,
+    log_misses="a write by an administrator who has set sql_log_bin = 0",
     address_options=("unix_socket", "unix-socket"),
     syntax=Syntax(
         skipped=r"\s+|(?:--(?![!-~\x80-\U0010ffff])|\#)[^\n]*",

@@ -13,7 +13,7 @@ from dpone.cli.progress import progress
 from dpone.cli.scaffolding import scaffold, whole_schema
 from dpone.cli.text import Line, Span, command_line, count, indent, table
 from dpone.contracts.bindings import Bindings
-from dpone.contracts.connectors import CONNECTORS
+from dpone.contracts.connectors import CONNECTORS, connector
 from dpone.contracts.errors import DponeError, Exit, Problem, failure
 from dpone.contracts.plan import ConnectionRef
 from dpone.gitops.bindings import load_bindings
@@ -84,7 +84,7 @@ def from_catalogue(
     ]
     whole = sorted((each for each in added if not each.mirror), key=lambda t: -(t.rows or 0))
     return Outcome(
-        text=[*scaffold.listing(created, changed), "", *_summary(added, whole)],
+        text=[*scaffold.listing(created, changed), "", *_summary(source, added, whole)],
         data={
             "pipeline_id": pipeline,
             "created": created,
@@ -144,7 +144,9 @@ def _lost_columns(schema: str, tables: Sequence[Surveyed], known: Map) -> Iterat
             )
 
 
-def _summary(added: Sequence[Surveyed], whole: Sequence[Surveyed]) -> list[Line]:
+def _summary(
+    source: ConnectionRef, added: Sequence[Surveyed], whole: Sequence[Surveyed]
+) -> list[Line]:
     if not added:
         return ["No new tables."]
     merged = len(added) - len(whole)
@@ -153,6 +155,10 @@ def _summary(added: Sequence[Surveyed], whole: Sequence[Surveyed]) -> list[Line]
         lines += ["These miss an update that leaves their cursor as it was:"]
         lines += indent(table(("table", "cursor"), trusting))
         lines += ["To miss none, remove incremental_column, and set `changes: log`."]
+    logged = ", ".join(t.name for t in added if t.by_log)
+    if logged and (missed := connector(source.type).log_misses):
+        lines += [f"These go by the source's log, which misses {missed}: {logged}."]
+        lines += ["To miss none, remove `changes: log`. Every run then reads them in full."]
     if whole:
         rows = [(t.name, f"{t.rows or 0:,}", Span(t.no_cursor or "", "dim")) for t in whole]
         lines += ["Every run reads these in full:"]
