@@ -12,11 +12,16 @@ T = TypeVar("T")
 
 def while_importing(module: str, work: Callable[[], T]) -> T:
     """The result of `work`, which a child process does. It must have no effects."""
-    if not hasattr(os, "fork"):
+    # A launcher may pass on an ignored SIGCHLD, with which a child's status is thrown away.
+    if not hasattr(os, "fork") or signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
         return work()
     outlet, inlet = os.pipe()
     with os.fdopen(outlet, "rb") as answer, os.fdopen(inlet, "wb") as pipe:
-        if not (child := os.fork()):
+        try:
+            child = os.fork()
+        except OSError:  # Such as at a limit on processes, or in a sandbox.
+            return work()
+        if not child:
             status = 1
             try:
                 answer.close()
