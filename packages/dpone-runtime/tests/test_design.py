@@ -55,6 +55,21 @@ def test_an_integer_that_leads_the_sort_key_has_a_codec_that_follows_its_type(dw
         ]
 
 
+@on_both
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_new_type_leaves_alone_the_codecs_that_a_user_chose(dw, by_hand):
+    dw.write("id,n\n1,5\n")
+    if by_hand:
+        dw.execute("CREATE TABLE dw.t (id Int32, n Int32) ENGINE MergeTree ORDER BY (n, id)")
+    dw.load(merge(file(), column_types={"id": "Int32", "n": "Int32"}))
+    dw.execute("ALTER TABLE dw.t MODIFY COLUMN n CODEC(Delta, Default)")
+    dw.load(merge(file(), column_types={"id": "Int64", "n": "Int64"}))
+    columns = Definition.parse(defined(dw)).columns
+    assert "Int64" in columns["n"].type
+    assert columns["n"].codec == "Delta(4), Default"
+    assert columns["id"].codec == ("" if by_hand else "Delta(8), Default")
+
+
 def mirror(source, **options):
     return merge(source, delete_missing=True, **options)
 

@@ -1,6 +1,5 @@
 """Puts a pipeline's keys and design into a table's definition, and creates such a table."""
 
-import re
 from collections.abc import Container
 from dataclasses import replace
 from difflib import get_close_matches
@@ -19,7 +18,6 @@ from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.ttl import safe_ttl
 
 _PLAIN_COLUMNS = "allow_dimensions_outside_sorting_key"
-DEFAULT_CODEC = re.compile(r"Delta\(\d\), Default")
 _INTEGER_BYTES = {"Int32": 4, "Int64": 8}
 
 

@@ -11,7 +11,6 @@ from dpone.runtime.clickhouse.definition import ColumnDefinition, Definition
 from dpone.runtime.clickhouse.tables import TableInfo, describe_tables
 from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.design import (
-    DEFAULT_CODEC,
     apply_design,
     changed_keys,
     create_designed,
@@ -119,6 +118,10 @@ def _redefined(
             return copy_of(attempt, role, info), True
 
     wanted = _with_columns(attempt, Definition.parse(info.definition), reorder=replacing)
+    for column, to in shape.retyped.items() if authored.created else ():
+        # The default follows the type. Any other codec may be somebody's choice.
+        if wanted.columns[column].codec == default_codec(sink, column, info.columns[column].type):
+            wanted.columns[column].codec = default_codec(sink, column, to)
     if "ORDER BY" in keys:
         wanted.clauses.pop("PRIMARY KEY", None)
     wanted.clauses |= keys
@@ -154,20 +157,13 @@ def _joined(one: Design, other: Design) -> Design:
 def _with_columns(attempt: Attempt, table: Definition, *, reorder: bool) -> Definition:
     shape = attempt.shape
     columns = {name: each for name, each in table.columns.items() if name not in shape.dropped}
-    columns |= {name: _retyped(attempt, name, columns[name]) for name in shape.retyped}
+    columns |= {name: replace(columns[name], type=of.text) for name, of in shape.retyped.items()}
     columns |= {name: ColumnDefinition(shape.columns[name].text) for name in shape.added}
     if reorder and shape.follows:
         columns = {name: columns[name] for name in shape.columns} | columns
     if any(of.nullable for of in shape.retyped.values()):
         table.settings["allow_nullable_key"] = "1"
     return replace(table, columns=columns)
-
-
-def _retyped(attempt: Attempt, name: str, column: ColumnDefinition) -> ColumnDefinition:
-    to, codec = attempt.shape.retyped[name], column.codec
-    if not codec or DEFAULT_CODEC.fullmatch(codec):
-        codec = default_codec(attempt.step.target, name, to)
-    return replace(column, type=to.text, codec=codec)
 
 
 def _column_changes(attempt: Attempt) -> list[str]:
