@@ -194,6 +194,23 @@ def test_each_file_has_the_time_in_its_path(dw):
     dw.write("id,v\n1,mended\n", "01-02-2024_a.csv")
     dw.load(load, interval=between("2024-02-01T00:00Z", "2024-02-02T00:00Z"))
     assert current(dw) == {1: "mended", 2: "late"}
+    first = between("2024-01-30T00:00Z", "2024-01-31T00:00Z")
+    assert not dw.verify(load, first).differences
+    dw.write("id,v\n1,first\n2,edited\n", "31-01-2024_a.csv")
+    [found] = dw.verify(load, between("2024-01-31T00:00Z", "2024-02-01T00:00Z")).differences
+    assert [each.values for each in found.examples] == [{"id": "2"}]
+
+
+@pytest.mark.parametrize("mode", ["incremental_append", "scd2"])
+def test_a_model_takes_no_new_row_from_a_later_interval_of_the_same_row(dw, mode):
+    load = merge(snapshots(CLICKHOUSE, "aa"))
+    model = step(query("SELECT * FROM dw.t"), mode, *["id"] * (mode == "scd2"), into="m")
+    for first in (1, 2):
+        dw.load(load, interval=days(first, first + 1))
+        dw.load(model)
+    assert sorted(dw.rows("id, v", table="m")) == ["11|a", "12|a", "1|a"]
+    dw.load(step(query("SELECT id, __dpone__interval FROM dw.t"), into="named"))
+    assert dw.rows("count(__dpone__interval)", table="named") == ["3"]
 
 
 def test_a_table_with_a_unique_key_always_gives_the_newest_row(dw, shop):

@@ -1,5 +1,6 @@
 """Compares staged rows with the target's, value for value, inside ClickHouse."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from dpone.contracts.model import Model
@@ -38,8 +39,12 @@ def compare(
     within: str,
     limit: int,
     pending: Pending | None,
+    superseded: Sequence[str],
 ) -> list[Difference]:
-    """How the target's rows `within` a condition differ from the staged ones."""
+    """How the target's rows `within` a condition differ from the staged ones.
+
+    `superseded` are queries for the keys of which the target rightly has a newer version.
+    """
     schema, target, fields = attempt.schema, attempt.step.target, attempt.compared
     # Under names of our own, no column can clash with another word in these queries.
     named = {f"__dpone__{number}": field for number, field in enumerate(fields)}
@@ -55,6 +60,13 @@ def compare(
             # The target may hold an older version of a rejected row.
             rejected = f"SELECT __dpone__key FROM {schema.sql(staged.rejects)}"
             wanted = f"kind != 'extra' OR toString(tuple({', '.join(key)})) NOT IN ({rejected})"
+            selects = [f"SELECT * FROM ({each}) WHERE {wanted}" for each in selects]
+        if superseded:
+            digest = sql.row(target.strategy.unique_key)
+            newer = attempt.scratch.select_into(
+                "superseded", [f"SELECT {digest} AS digest FROM ({each})" for each in superseded]
+            )
+            wanted = f"{sql.row(key)} NOT IN (SELECT digest FROM {schema.sql(newer)})"
             selects = [f"SELECT * FROM ({each}) WHERE {wanted}" for each in selects]
     else:
         selects = [

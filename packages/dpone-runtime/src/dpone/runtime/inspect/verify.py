@@ -27,6 +27,7 @@ from dpone.runtime.sources.source import Reader
 from dpone.runtime.strategies import choose_strategy
 from dpone.runtime.strategies.duplicates import one_row_per_key
 from dpone.runtime.strategies.partition_replace import covered_rows
+from dpone.runtime.strategies.row_intervals import superseded
 from dpone.runtime.target.checks import require_all_visible
 from dpone.runtime.target.state import TargetState
 from dpone.runtime.views.model import is_view, verify_view
@@ -149,6 +150,7 @@ def _compare(request: Request, as_run: Request, scratch: Scratch, limit: int) ->
     within = f"({inside or 1}) AND {is_current_row(step.target)}"
     state = request.catalogue.schema(request.client, step.target.state_schema)
     unfit = _unfit(attempt, staged.rejects, state, target.writer.rejected, limit)
+    newer = superseded(extracted, target.info)
     verdict = Verdict(
         pipeline=request.reporter.report.pipeline,
         step=step.name,
@@ -157,7 +159,7 @@ def _compare(request: Request, as_run: Request, scratch: Scratch, limit: int) ->
         source_rows=staged.read,
         target_rows=schema.count(table.name, within),
         queued=staged.read - staged.rows - sum(each.count for each in unfit),
-        differences=(*compare(attempt, staged, target.info, within, limit, pending), *unfit),
+        differences=(*compare(attempt, staged, target.info, within, limit, pending, newer), *unfit),
         extra_expected=_why_extra(step, bool(request.selected) and not inside),
     )
     lease.confirm(scratch)

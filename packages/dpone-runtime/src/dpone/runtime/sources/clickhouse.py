@@ -15,6 +15,7 @@ from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.clickhouse.server import one_line
 from dpone.runtime.clickhouse.types import Type, parse
 from dpone.runtime.connections.endpoint import Endpoint
+from dpone.runtime.sources.changes import ROW_INTERVAL
 from dpone.runtime.sources.joined_names import plain_names
 from dpone.runtime.sources.source import CatalogueTable, Column, Reader, Window
 
@@ -54,10 +55,15 @@ class ClickHouseReader:
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         source = self.source
-        if source.sql is None:
-            return self._describe(self.select("*", None))
-        columns = self._describe(f"SELECT * FROM ({source.sql}\n)")
         named = {source.cursor, *source.exclude_columns, *(source.columns or ())}
+        columns = self._describe(
+            self.select("*", None) if source.sql is None else f"SELECT * FROM ({source.sql}\n)"
+        )
+        # It moves on in rows that are otherwise the same, which a `*` would bring as new ones.
+        if ROW_INTERVAL not in named and ROW_INTERVAL not in f"{source.sql} {source.predicate}":
+            columns = [c for c in columns if c.name.rpartition(".")[2] != ROW_INTERVAL]
+        if source.sql is None:
+            return columns
 
         def stays(name: str) -> bool:
             """A name that the target or the pipeline already has."""

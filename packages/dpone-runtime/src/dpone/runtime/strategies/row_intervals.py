@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dpone.contracts.errors import Exit, failure
 from dpone.runtime.clickhouse import sql
+from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.lineage import is_current_row
 from dpone.runtime.gates import examples
@@ -21,7 +22,7 @@ def require_no_later_version(extracted: Extracted, target: ExistingTable) -> Non
     if read.dated_rows or not read.latest:
         return
     end = f"toDateTime64('{read.latest:%F %T.%f}', 3, 'UTC')"
-    keys = _pairs(extracted, target, f"NOT {_EQUAL} AND {_OLD} > {end}")
+    keys = _pairs(extracted, target.info, f"NOT {_EQUAL} AND {_OLD} > {end}")
     if shown := examples(attempt, keys, attempt.step.target.strategy.unique_key):
         raise failure(
             "DPONE_INTERVAL_CONFLICT",
@@ -32,6 +33,13 @@ def require_no_later_version(extracted: Extracted, target: ExistingTable) -> Non
             stage="gates",
             exit_code=Exit.SAFETY,
         )
+
+
+def superseded(extracted: Extracted, info: TableInfo) -> list[str]:
+    """Queries for the keys whose row a run would keep, because a later file gave it."""
+    if not (extracted.attempt.has_intervals and extracted.read.dated_rows):
+        return []
+    return _pairs(extracted, info, f"NOT {_EQUAL} AND {_OLD} > __dpone__later")
 
 
 def restamped(extracted: Extracted, target: ExistingTable, change: Change) -> Change:
@@ -45,7 +53,7 @@ def restamped(extracted: Extracted, target: ExistingTable, change: Change) -> Ch
     schema, scratch, key = attempt.schema, attempt.scratch, attempt.key
     unique_key = attempt.step.target.strategy.unique_key
     later = f"ifNull({_OLD} < __dpone__later, __dpone__later IS NOT NULL)"
-    selects = _pairs(extracted, target, f"{_EQUAL} AND {later}")
+    selects = _pairs(extracted, target.info, f"{_EQUAL} AND {later}")
     if not selects:
         return change
     types = attempt.shape.columns
@@ -74,14 +82,14 @@ def restamped(extracted: Extracted, target: ExistingTable, change: Change) -> Ch
     )
 
 
-def _pairs(extracted: Extracted, target: ExistingTable, condition: str) -> list[str]:
+def _pairs(extracted: Extracted, info: TableInfo, condition: str) -> list[str]:
     """Queries for keys that are both staged and in the target, with the staged row's interval."""
     attempt, staged, key = extracted.attempt, extracted.staged.table, extracted.attempt.key
     digest = f"reinterpretAsUInt128({sql.row(field.name for field in attempt.compared)})"
     ours, theirs = (
         f"SELECT {key}, {side} AS __dpone__staged, {digest} AS __dpone__row, {ROW_INTERVAL}"
         f" FROM {table}"
-        for side, table in ((1, attempt.schema.sql(staged)), (0, attempt.current(target.info.name)))
+        for side, table in ((1, attempt.schema.sql(staged)), (0, attempt.current(info.name)))
     )
     return [
         f"SELECT {key}, {_NEW} AS __dpone__later FROM ({ours} WHERE {each} UNION ALL {theirs}"
