@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.errors import DponeError, Exit, failure
-from dpone.contracts.plan import Plan, PythonSource, Source, Step, Target
+from dpone.contracts.plan import Plan, Source, Step, Target
 from dpone.contracts.run import StepReport
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.sources.source import Reader
@@ -51,7 +51,7 @@ class Lifecycle:
         self, target: Target, schema: Callable[[], Schema], opener: OpenReader, source: Source
     ) -> AbstractContextManager[Reader]:
         """`schema` is the target's, where the inputs of SQL steps are staged."""
-        if not isinstance(source, PythonSource):
+        if not source.all_functions:
             return opener(source)
         from dpone.runtime.sources.python.reader import open_any
         from dpone.runtime.sources.python.staging import Staging

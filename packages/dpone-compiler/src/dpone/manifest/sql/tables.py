@@ -21,6 +21,7 @@ def tables_read(tokens: Sequence[Token], dialect: Dialect) -> set[Table]:
     found: set[tuple[str, ...]] = set()
     tested: set[tuple[str, ...]] = set()
     defined: set[str | None] = set()
+    aliases: set[str | None] = set()  # Of tables, as against those of columns.
     clickhouse = connector(dialect).syntax.grammar == "clickhouse"
     # For each open bracket: whether a query stands in it, and whether its FROM clause is running.
     querying, listing = {0: True}, {0: False}
@@ -41,8 +42,7 @@ def tables_read(tokens: Sequence[Token], dialect: Dialect) -> set[Table]:
             listing[depth] = False
         elif clickhouse and word == "IN":
             bracketed = spelt[index + 1 : index + 6 : 2] == ["(", ".", ")"]
-            name = _name_at(tokens, index + 1 + bracketed, dialect)
-            (tested if bracketed or len(name) != 2 else found).add(name)
+            tested.add(_name_at(tokens, index + 1 + bracketed, dialect))
         elif clickhouse and spelt[index + 1] == "(" and _LOOKUP.fullmatch(word):
             if tokens[index + 2].kind == "string":
                 found.add(tuple(tokens[index + 2].value.split(".")))
@@ -52,8 +52,10 @@ def tables_read(tokens: Sequence[Token], dialect: Dialect) -> set[Table]:
             or (listing[depth] and before not in ("FROM", "JOIN", ",") and spelt[index + 1] != ".")
         ):
             defined.add(token.name)
-    # Like `x IN a.b`, `x IN (a.b)` reads a table, unless `a` is itself a table of the query.
-    aliases = defined | {name[-1] for name in found if name}
+            if listing[depth] or before != "AS":
+                aliases.add(token.name)
+    # `x IN a.b` and `x IN (a.b)` read a table, unless `a` is itself a table of the query.
+    aliases |= {name[-1] for name in found if name}
     found |= {name for name in tested if len(name) == 2 and name[0] not in aliases}
     return {
         Table(schema_name=name[-2] if len(name) > 1 else "", name=name[-1])
