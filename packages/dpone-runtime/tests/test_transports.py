@@ -165,6 +165,21 @@ def test_batches_gather_into_few_parts_and_twins_are_kept(client, monkeypatch):
     assert client.query("SELECT count(), uniqExact(_part) FROM d.t") == [(4096, 4)]
 
 
+@pytest.mark.parametrize("bad", [0, 1, 2, 3])
+def test_an_error_in_any_part_fails_the_insert_and_leaves_the_session_usable(
+    client, monkeypatch, bad
+):
+    monkeypatch.setattr(feed, "PART_ROWS", 1024)
+    columns = f"n Int64, CONSTRAINT good CHECK n != {bad}"
+    client.command(f"CREATE TABLE d.t ({columns}) ENGINE = MergeTree ORDER BY ()")
+    with pytest.raises(ClickHouseError, match="good"):
+        client.insert(TABLE, [pa.record_batch({"n": [n] * 1024}) for n in range(4)])
+    assert client.query(f"SELECT countIf(n = {bad}) FROM d.t") == [(0,)]
+    assert client.query("SELECT count() FROM system.processes WHERE query_kind = 'Insert'") == [
+        (0,)
+    ]
+
+
 def test_an_insert_may_span_over_a_hundred_partitions(client):
     create(client, {"n": "Int64"}, "MergeTree PARTITION BY n ORDER BY ()")
     client.insert(TABLE, [pa.record_batch({"n": range(101)})])

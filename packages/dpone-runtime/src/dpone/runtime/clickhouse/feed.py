@@ -7,6 +7,7 @@ would cost it as much again as the insert.
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from threading import Condition
 from typing import Generic, NamedTuple, TypeVar
 
@@ -44,6 +45,21 @@ def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
                 held, filled = [], 0.0
     if held:
         yield pa.Table.from_batches(held)
+
+
+def parts(tables: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
+    """The chunks, in runs that each fill a statement."""
+    number, filled = 0, 0.0
+
+    def part_of(chunk: pa.Table) -> int:
+        nonlocal number, filled
+        share = _share(chunk)
+        if filled and filled + share > 1:
+            number, filled = number + 1, 0.0
+        filled += share
+        return number
+
+    return (part for _, part in groupby(tables, part_of))
 
 
 def _share(rows: pa.Table | pa.RecordBatch) -> float:

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from dpone.contracts.plan import Table
 from dpone.runtime.clickhouse import errors, settings
 from dpone.runtime.clickhouse import sql as text
 from dpone.runtime.clickhouse.client import ClickHouseError
-from dpone.runtime.clickhouse.feed import Feed, chunks
+from dpone.runtime.clickhouse.feed import Feed, chunks, parts
 from dpone.runtime.clickhouse.insert import Inserter, Layout
 from dpone.runtime.clickhouse.transport import Transport
 from dpone.runtime.interrupts import in_background, wait_for_any
@@ -63,17 +63,19 @@ class Session:
         types: Mapping[str, str] | None = None,
     ) -> None:
         types = types or dict(row[:2] for row in self.query(f"DESCRIBE TABLE {text.table(table)}"))
-        inserter = Inserter(self._transport, table, types, self._settings.insert)
-        with self._cancelling():
-            for chunk in chunks(batches):
-                prepared = inserter.prepare(chunk)
-                if self._feed is None:
-                    self._end_stream()
-                    self._feed = Feed()
-                    self._start(partial(self._feed.drain, inserter.write))
-                if not self._feed.put(*prepared):
-                    break
-            self._end_feed()
+        # The embedded engine writes a part on one core, while a second session takes the next.
+        in_turns = self.endpoint.embedded and self.memory >= settings.AMPLE_MEMORY
+        with self._cancelling(), ExitStack() as stack:
+            sessions, rows = [self], chunks(batches)
+            for number, part in enumerate(parts(rows) if in_turns else [rows]):
+                if number == 1:
+                    other = Session(type(self._transport)(self.endpoint), readonly=self._readonly)
+                    stack.callback(other.close)
+                    stack.enter_context(other._cancelling())
+                    sessions.append(other)
+                sessions[number % 2]._send(table, types, part)
+            for session in sessions:
+                session._end_feed()
 
     def stream(self, sql: str) -> Iterator[pa.RecordBatch]:
         self._prepare(sql)
@@ -121,6 +123,21 @@ class Session:
             if _WRITES_ELSEWHERE.search(formatted):
                 message = "The statement would write, and this session is read-only."
                 raise errors.error(errors.READ_ONLY, self.endpoint, message, 164)
+
+    def _send(self, table: Table, types: Mapping[str, str], part: Iterable[pa.Table]) -> None:
+        """Returns once the rows are on their way."""
+        self._end_feed()
+        inserter = Inserter(self._transport, table, types, self._settings.insert)
+        for chunk in part:
+            prepared = inserter.prepare(chunk)
+            if self._feed is None:
+                self._end_stream()
+                self._feed = Feed()
+                self._start(partial(self._feed.drain, inserter.write))
+            if not self._feed.put(*prepared):
+                self._end_feed()  # Raises the statement's error.
+        if self._feed:
+            self._feed.end()
 
     def _end_feed(self) -> None:
         if self._feed and self._running:

@@ -85,7 +85,7 @@ QUICK = {"output_format_parallel_formatting": "0"}
 # Each cap, and how many statements of a run may share it.
 _MEMORY_CAPS = {"max_memory_usage": 1, "max_memory_usage_for_user": 4}
 # What a statement plans to use at most. Past it, more memory saves little time.
-_AMPLE_MEMORY = 2 << 30
+AMPLE_MEMORY = 2 << 30
 # These would change what users' SQL means, so only the statements of `insert` carry them.
 INSERT_GUARDS = {
     "precise_float_parsing": "1",  # The fast parser can miss the last digit.
@@ -129,7 +129,7 @@ def negotiate(transport: Transport, *, readonly: bool) -> Settings:
     # readonly=1 would also refuse a query's own SETTINGS clause.
     read_only = {"readonly": "2"} if readonly else {}
     wanted = {**transport.preferences, **ROOM, **QUICK, **own, **GUARDS, **read_only}
-    asked = [*wanted, *INSERT_GUARDS, *CLOUD_GUARDS, *_MEMORY_CAPS, *_within(_AMPLE_MEMORY)]
+    asked = [*wanted, *INSERT_GUARDS, *CLOUD_GUARDS, *_MEMORY_CAPS, *_within(AMPLE_MEMORY)]
     known = _ask(transport, [*asked, "cloud_mode", _DDL_TIMEOUT])
     if known["cloud_mode"].value == "1":
         wanted |= CLOUD_GUARDS
@@ -156,8 +156,8 @@ def negotiate(transport: Transport, *, readonly: bool) -> Settings:
         # Only the server knows all the ways to write a size, such as 300M.
         transport.configure(session)
         known |= _ask(transport, list(_MEMORY_CAPS))
-    memory = min(int(known[cap].value) // n or _AMPLE_MEMORY for cap, n in _MEMORY_CAPS.items())
-    if memory < _AMPLE_MEMORY:
+    memory = min(int(known[cap].value) // n or AMPLE_MEMORY for cap, n in _MEMORY_CAPS.items())
+    if memory < AMPLE_MEMORY:
         lower = {n: str(v) for n, v in _within(memory).items() if known[n].exceeds(v)}
         session = settable(lower) | session
     for name, value in WHOLE_RESULTS.items():
@@ -168,7 +168,7 @@ def negotiate(transport: Transport, *, readonly: bool) -> Settings:
                 f"The user of connection {endpoint.name} is held to {name} = {known[name].value},"
                 f" under which a result can lack rows. It needs to be able to set it to {value}.",
             )
-    return Settings(session, settable(INSERT_GUARDS), min(memory, _AMPLE_MEMORY))
+    return Settings(session, settable(INSERT_GUARDS), min(memory, AMPLE_MEMORY))
 
 
 def _within(memory: int) -> dict[str, int]:

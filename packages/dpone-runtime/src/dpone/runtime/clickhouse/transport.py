@@ -38,6 +38,8 @@ class Transport(Protocol):
     preferences: Mapping[str, str]  # Settings that this wire needs.
     patience: float  # Seconds to wait for a cancelled statement to end.
 
+    def __init__(self, endpoint: Endpoint) -> None: ...
+
     def configure(self, values: Mapping[str, str]) -> None:
         """Run every later statement under these settings."""
 
