@@ -89,6 +89,11 @@ class Comparison:
         """The query for the keys of the target's rows."""
         return f"SELECT {self.attempt.key} FROM {self.attempt.current(self.target.info.name)}"
 
+    @property
+    def _folds(self) -> bool:
+        """Whether the source takes some different texts for one key."""
+        return any(_folded(f) != sql.name(f.name) for f in self.attempt.shape.fields if f.key)
+
     @cached_property
     def _held_rows(self) -> int:
         history = self.attempt.step.target.strategy.keeps_history
@@ -110,6 +115,9 @@ class Comparison:
     def _logged(self) -> list[str]:
         """Queries for the keys that the log names, and whose rows were not found."""
         attempt, keys = self.attempt, read_keys(self.source, self.attempt.shape, self.read)
+        # A key has at most one row, so all were found. A look would need them in its digest.
+        if not (self.digest.usable or self._folds) and keys.count() == self.staged.rows:
+            return []
         # A key that does not fit the target's type is not in the target.
         table = self._stage("logged", self.digest.watching(keys), max_rejected_rows=sys.maxsize)
         logged, rows = attempt.keys_of(table), attempt.scratch.rows[table]
@@ -126,7 +134,7 @@ class Comparison:
         """Queries for old spellings of `changed` keys, such as sku-7 once it has become SKU-7."""
         attempt, key = self.attempt, [field for field in self.attempt.shape.fields if field.key]
         folded, rows = ", ".join(map(_folded, key)), attempt.scratch.rows[changed]
-        if folded == sql.names(field.name for field in key) or not rows:
+        if not (self._folds and rows):
             return []
         alike = [
             f"SELECT * FROM ({self._held}) WHERE ({folded}) IN (SELECT {folded} FROM ({new}))"
