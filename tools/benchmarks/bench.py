@@ -146,6 +146,16 @@ class Bench:
         while int(self.sql("HTTP", "SELECT count() FROM system.merges").output):
             time.sleep(0.5)
 
+    def bare(self, route: str, table: str, select: str) -> Cost:
+        """ClickHouse's own load of a query into a new table."""
+
+        def once() -> Cost:
+            self.sql(route, f"DROP TABLE IF EXISTS bench.{table} SYNC")
+            self.settle()
+            return self.sql(route, f"CREATE TABLE bench.{table} ORDER BY tuple() AS {select}")
+
+        return self.best(once)
+
     def pipeline(self, name: str, source: object, strategy: object, **options: object) -> None:
         """A pipeline into bench.NAME."""
         table = {"schema": "bench", "name": name}
@@ -167,6 +177,7 @@ class Bench:
     def dpone(self, name: str, route: str, source: str = "", *, anew: bool = True) -> Cost:
         if anew:
             self.sql(route, f"DROP TABLE IF EXISTS bench.{name} SYNC")
+        self.settle()
         return self.command("run", name, environment=self.connections(route, source))
 
     def command(self, *words: str, environment: Mapping[str, str] | None = None) -> Cost:
@@ -190,6 +201,7 @@ class Bench:
         places = {"HTTP": self.clickhouse.url("http"), "NATIVE": self.clickhouse.url("clickhouse")}
         places |= {"SOURCE": source, "DLT_DATA_DIR": str(home), "SLING_HOME_DIR": str(home)}
         script = Path(__file__).with_name("peers.py")
+        self.settle()
         return self.measure(_peers_python(), script, name, target, environment=places)
 
     def verify(self, route: str, table: str, rows: int, source: Postgres | None = None) -> None:

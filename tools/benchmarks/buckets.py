@@ -45,7 +45,7 @@ def bucket(bench: Bench) -> Rows:
 
         by_object = f"PARTITION BY intDiv((id - 1) * {OBJECTS}, {bench.rows})"
         bench.sql("HTTP", f"INSERT INTO FUNCTION {s3('{_partition_id}')} {by_object} {rows}")
-        own = bench.best(partial(_anew, bench, f"SELECT * FROM {s3('*')}"))
+        own = bench.bare("HTTP", "pulled", f"SELECT * FROM {s3('*')}")
         bench.verify("HTTP", "pulled", bench.rows)
         yield "ClickHouse's `s3()`", own, ""
         notes = [(own.seconds, "`s3()`", 1.5)]
@@ -91,11 +91,6 @@ def ledger(bench: Bench) -> Rows:
         ratio = (cost.seconds - listing) / costs[0].seconds
         told = f"less {listing:.2f} s of listing, {ratio:.2f}× that" + verdict(ratio, 2, "×")
         yield f"one new among {count:,}", cost, told * (len(costs) > 1)
-
-
-def _anew(bench: Bench, select: str) -> Cost:
-    bench.sql("HTTP", "DROP TABLE IF EXISTS bench.pulled SYNC")
-    return bench.sql("HTTP", f"CREATE TABLE bench.pulled ORDER BY tuple() AS {select}")
 
 
 @contextmanager

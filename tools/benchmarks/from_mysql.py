@@ -40,12 +40,7 @@ def loads(bench: Bench, source: MySql) -> Rows:
     table = {"schema": source.database, "name": "orders"}
     reading = {"type": "mysql", "connection_ref": "shop", "table": table}
 
-    def pulled():
-        bench.sql("HTTP", "DROP TABLE IF EXISTS bench.pulled SYNC")
-        select = f"SELECT * FROM {bench.pull(source)}"
-        return bench.sql("HTTP", f"CREATE TABLE bench.pulled ORDER BY tuple() AS {select}")
-
-    pull = bench.best(pulled)
+    pull = bench.bare("HTTP", "pulled", f"SELECT * FROM {bench.pull(source)}")
     bench.verify("HTTP", "pulled", bench.rows)
     yield "ClickHouse's `mysql()`", pull, ""
     against = [(pull.seconds, "the pull", 1.3)]
@@ -81,7 +76,6 @@ def loads(bench: Bench, source: MySql) -> Rows:
 
     def changed(statements: Callable[[int], list[str]]) -> Cost:
         source.execute(";".join(statements(next(batches))))
-        bench.settle()
         cost = bench.dpone("mirrored", "HTTP", source.url, anew=False)
         bench.compare("bench.mirrored", source)
         return cost

@@ -55,7 +55,7 @@ def full(bench: Bench) -> Rows:
     source, costs = bench.source(bench.rows), {}
     copy = ["psql", source.url, "-o", os.devnull, "-c", "COPY orders TO STDOUT (FORMAT binary)"]
     yield "`COPY` to nowhere", bench.best(partial(bench.measure, *copy)), "the floor"
-    pull = _bare(bench, "HTTP", "pulled", f"SELECT * FROM {bench.pull(source)}")
+    pull = bench.bare("HTTP", "pulled", f"SELECT * FROM {bench.pull(source)}")
     bench.verify("HTTP", "pulled", bench.rows, source)
     yield "ClickHouse's `postgresql()`", pull, ""
     dlt = bench.best(partial(bench.peer, "dlt", source.url))
@@ -97,7 +97,7 @@ def files(bench: Bench) -> Rows:
         name, path = kind.lower(), f"orders.{kind.lower()}"
         write = f"INSERT INTO FUNCTION file('{path}', {format_}) {rows}"
         bench.sql("embedded", "SET format_csv_null_representation = ''", write)
-        own = _bare(bench, "embedded", "read", f"SELECT * FROM file('{path}')")
+        own = bench.bare("embedded", "read", f"SELECT * FROM file('{path}')")
         yield f"{kind}, ClickHouse's `file()`", own, ""
         bench.pipeline(name, {"type": "file", "path": path}, REFRESH)
         cost = bench.best(partial(bench.dpone, name, "embedded"))
@@ -124,7 +124,7 @@ def transform(bench: Bench) -> Rows:
             REFRESH,
         )
         costs[name] = bench.best(partial(bench.dpone, name, "HTTP"))
-    bare = _bare(bench, "HTTP", "copied", "SELECT * FROM bench.facts")
+    bare = bench.bare("HTTP", "copied", "SELECT * FROM bench.facts")
     for table in ("copied", "mart"):
         bench.verify("HTTP", table, bench.rows)
     yield "bare `INSERT … SELECT`", bare, ""
@@ -210,7 +210,6 @@ def merge(bench: Bench) -> Rows:
     for batch, label in enumerate(("10,000 changes", "10,000 more"), 1):
         source.execute(orders.change(rows, batch, 10_000))
         for name, whole in first.items():
-            bench.settle()
             cost = bench.dpone(name, "HTTP", source.url, anew=False)
             share = 100 * cost.seconds / whole.seconds
             yield f"{label}, {name}", cost, f"{share:.1f}% of it" + verdict(share, 5, "%")
@@ -239,14 +238,6 @@ def wear(bench: Bench) -> Rows:
         scans[table] = min(end - start for start, end in pairwise(marks)) / 1e6
     yield "scan of a fresh copy", Cost(scans["fresh"]), ""
     yield "scan after them", Cost(scans["worn"]), times(scans["worn"], scans["fresh"], "fresh", 1.2)
-
-
-def _bare(bench: Bench, route: str, table: str, select: str) -> Cost:
-    def once() -> Cost:
-        bench.sql(route, f"DROP TABLE IF EXISTS bench.{table} SYNC")
-        return bench.sql(route, f"CREATE TABLE bench.{table} ORDER BY tuple() AS {select}")
-
-    return bench.best(once)
 
 
 # `wear` changes the table that the others read, so it comes last.

@@ -42,7 +42,6 @@ def mirror(bench: Bench) -> Rows:
                     costs[means].append(_run(bench, source, means))
                     bench.compare(f"bench.{table}", source)
                 if bench.with_dlt and "10,000" in label:
-                    bench.settle()
                     dlt.append(bench.run_peer("dlt_schema", "mirror_dlt", source.url, Path(home)))
             for means, most in zip(_MEANS, targets, strict=True):
                 cost = best_of(costs[means])
@@ -102,5 +101,4 @@ def _source(bench: Bench, rows: int) -> Iterator[Postgres]:
 
 
 def _run(bench: Bench, source: Postgres, means: str, *, anew: bool = False) -> Cost:
-    bench.settle()
     return bench.dpone(_MEANS[means], "HTTP", source.url, anew=anew)
