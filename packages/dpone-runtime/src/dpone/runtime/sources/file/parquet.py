@@ -38,7 +38,7 @@ _PLAINER = {
     pa.date64(): pa.date32(),
 }
 _FLOAT = re.compile(r"\b(float|double)\b")
-_BATCH_BYTES, _BATCH_ROWS, _PROBE_ROWS = 4 * BLOCK_BYTES, 1 << 17, 16
+_BATCH_BYTES, _BATCH_ROWS, _PROBE_ROWS = 4 * BLOCK_BYTES, 1 << 16, 16
 _SHARING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 _FOOTERS_AT_ONCE, _SMALL_BYTES = 8, 8 << 20
 # Bytes in memory need no buffer. Each read of a stream that is not Arrow's own may be a request.
