@@ -116,8 +116,8 @@ def test_an_object_that_is_overwritten_during_a_read_gives_its_new_rows(
     dw, s3, monkeypatch, obeys_if_match
 ):
     monkeypatch.setattr(buckets, "PIECE_BYTES", 100)
-    s3.put("prod/a.csv", "v\n" + "old\n" * 100)
-    pending = ["v\n" + "new\n" * 100]
+    s3.put("prod/a.csv", "v\n" + "oak\n" * 100)
+    pending = ["v\n" + "elm\n" * 100]
 
     def overwrite(request, _):
         if pending and request.range and request.range.ranges[0][0]:
@@ -127,7 +127,7 @@ def test_an_object_that_is_overwritten_during_a_read_gives_its_new_rows(
 
     s3.fault = overwrite
     dw.load(append(lake("a.csv")), retries=1)
-    assert dw.rows("v, count() OVER ()") == ["new|100"] * 100
+    assert dw.rows("v, count() OVER ()") == ["elm|100"] * 100
 
 
 def _cut_short(answer):
