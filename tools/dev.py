@@ -58,6 +58,8 @@ def main() -> int:
         if spark:
             spark.result()
     if arguments.command == "test":
+        # Container images often set this, and each process of a test would compile all it imports.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         subset = ["-m", "not slow"] if arguments.quick else []
         workers = min((os.cpu_count() or 1) + 1, 8)  # One more, since tests wait for servers.
         spread = ["-n", str(workers), "--dist=worksteal"]
