@@ -141,7 +141,7 @@ def test_each_shape_gives_the_clean_table(load, content, options):
         ("Имя;Питомец / Анна;Кот", {}, "Питомец", ["Кот"]),
         ("Kundenname;Produkt / Anna;Tee", {}, "Produkt", ["Tee"]),
         ("State,Capital / Ohio,Columbus", {}, "State", ["Ohio"]),
-        ("Old,New / Bombay,Mumbai", {}, "New", ["Mumbai"]),
+        ("Old name,New name / Bombay,Mumbai", {}, "New name", ["Mumbai"]),
         ("Land;Hauptstadt / Italien;Rom", {}, "Land", ["Italien"]),
         ("Artikel;Warengruppe / Apfel;Obst", {}, "Artikel", ["Apfel"]),
         ("Ключ;Значение / Цвет;Синий", {}, "Ключ", ["Цвет"]),
@@ -207,6 +207,9 @@ def test_a_column_is_read_as_it_was_meant(load, content, options, column, values
         ("Anna,Mexico City / Tom,Bergen", {}, "nothing shows"),
         ("Anna,Customer / Tom,Guest", {}, "nothing shows"),
         ("Mobile / Desktop / Tablet", {}, "nothing shows"),
+        ("Home,Office / Garden,Garage", {}, "nothing shows"),
+        ("English,German / Polish,Dutch", {}, "nothing shows"),
+        ("Customer / Guest / Staff", {}, "nothing shows"),
         ("Boise,ID / Austin,TX", {}, "nothing shows"),
         (dict.fromkeys(["1.csv", "2.csv"], "Al,Oslo / Bo,Moss"), {"name": "*"}, "nothing shows"),
         (workbook(A=CITIES[:3]), XLSX, "nothing shows"),
@@ -367,10 +370,10 @@ def test_totals_are_summed_over_all_the_blocks_of_a_file(load, monkeypatch):
 
 def test_an_error_in_a_workbook_is_not_taken_for_a_blank(load):
     book = xlsxwriter.Workbook(sink := io.BytesIO())
-    (sheet := book.add_worksheet()).write_column(0, 0, ["v", 1])
+    (sheet := book.add_worksheet()).write_column(0, 0, ["value", 1])
     sheet.write_formula(2, 0, "=1/0", None, "#DIV/0!")
     book.close()
-    assert load(sink.getvalue(), **XLSX) == {"v": ["1", "#DIV/0!"]}
+    assert load(sink.getvalue(), **XLSX) == {"value": ["1", "#DIV/0!"]}
     assert "null_values" in load.warnings[0]
 
 

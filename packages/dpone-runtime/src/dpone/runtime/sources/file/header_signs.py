@@ -6,11 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
 
-from dpone.runtime.sources.file.header_words import (
-    is_column_word,
-    is_often_a_value,
-    may_be_column_word,
-)
+from dpone.runtime.sources.file.header_words import is_column_word, may_be_column_word
 
 # How likely a value is to show each sign. One `_WORD` settles a row of up to three cells.
 _WORD, _HINT, _STYLE = 0.002, 0.03, 0.04
@@ -20,9 +16,6 @@ _IDENTIFIER = re.compile(r"[^\W\d_]+(_[^\W_]+)+|[A-Za-z][a-z]+([A-Z]+[a-z]*)+")
 
 def names_its_columns(columns: Sequence[tuple[str, Sequence[str]]]) -> bool:
     """Each column comes as its first cell, and the values below that."""
-    is_lone_value = len(columns) == 1 and is_often_a_value(columns[0][0])
-    if not is_lone_value and all(_is_named(*each, may_be_column_word) for each in columns):
-        return True
     # Among many columns some differ by chance, so one that does not counts against a header.
     return prod(min(2 * _chance(name, values), 1.5) for name, values in columns) <= _PROOF
 

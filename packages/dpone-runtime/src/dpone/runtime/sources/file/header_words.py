@@ -65,7 +65,7 @@ kommune poststed valuta företag klient ulica kolor waluta uwagi il ilçe şirke
 организация сотрудник поставщик улица примечание 姓 名 国 色 職業 职位 颜色
 клиент товар компания отдел регион телефон почта 客户 产品 部门 公司 电话 商品 会社 部署
 """
-# These are values so often that, with no other word or column beside them, they show nothing.
+# These are values so often that they count only within a longer name, such as `First name`.
 _OFTEN_VALUES = """
 mobile home office billing shipping first last full old new original medium
 english german french spanish russian en de fr es ru deutsch englisch französisch spanisch russisch
@@ -86,11 +86,7 @@ def may_be_column_word(text: str) -> bool:
     """Also as `Customer`, `Kundenname` or `Dialling code`, but not as `Mexico City`."""
     words = _words(text)
     inside = words & _PART_WORDS or any(map(_ENDING.search, words))
-    return bool(inside or (words and words <= _ALL_WORDS))
-
-
-def is_often_a_value(text: str) -> bool:
-    return _words(text) <= _VALUE_WORDS
+    return bool(inside or (words <= _ALL_WORDS and not words <= _VALUE_WORDS))
 
 
 def _words(text: str) -> set[str]:
