@@ -13,7 +13,7 @@ import click
 
 from dpone.cli.problems import describe
 from dpone.cli.text import Line, Span, write
-from dpone.contracts.errors import DponeError, Exit, Problem, failure
+from dpone.contracts.errors import DponeError, Exit, Problem, failure, interrupted
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,7 @@ def _explained(error: Exception) -> DponeError:
             command = context.command_path if context else "dpone"
             return usage_error(error.format_message(), f"See: {command} --help")
         case click.Abort(__cause__=KeyboardInterrupt()):
-            return failure(
-                "DPONE_INTERRUPTED",
-                "Interrupted. No table is left half loaded.",
-                "Run the same command again to finish.",
-                stage="cli",
-                exit_code=Exit.INTERRUPTED,
-            )
+            return interrupted()
         case OSError(filename=str(filename), strerror=str(reason)):
             return failure(
                 "DPONE_FILE_ERROR",

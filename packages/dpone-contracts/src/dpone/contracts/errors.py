@@ -114,3 +114,14 @@ def failure(
             line=line,
         )
     )
+
+
+def interrupted() -> DponeError:
+    return failure(
+        "DPONE_INTERRUPTED",
+        "Interrupted. No table is left half loaded.",
+        "Run it again to finish.",
+        stage="run",
+        exit_code=Exit.INTERRUPTED,
+        retryable=True,
+    )

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from functools import cache, partial
 
 from dpone.contracts.bindings import Bindings
-from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.errors import DponeError, Exit, failure, interrupted
 from dpone.contracts.plan import Hook, Plan, Step, Strategy
 from dpone.contracts.run import Event, RunOptions, RunReport, StepFinished, StepReport
 from dpone.contracts.writes import effect_of
@@ -146,9 +146,9 @@ class _Run:
         except BaseException as error:
             self.python.after(None)
             if isinstance(error, KeyboardInterrupt) and step.target.audit:
-                reporter.update(status="failed", errors=_interrupted().problems)
+                reporter.update(status="failed", errors=interrupted().problems)
                 # Whoever has stopped the run must not be kept waiting by a silent server.
-                with waiting_for("the audit row", _LAST_AUDIT_SECONDS, _interrupted):
+                with waiting_for("the audit row", _LAST_AUDIT_SECONDS, interrupted):
                     if sessions.has_target(step.target.connection):
                         note_interval()
                         self.worker.audit(step.target, audited())
@@ -226,11 +226,6 @@ def _covers_until(step: Step, options: RunOptions) -> datetime | None:
             limited = selects or (narrows and choose_strategy(step, options).reading.by_interval)
             return options.interval.end if options.interval and limited else None
     return datetime.fromtimestamp(0, UTC)
-
-
-def _interrupted() -> DponeError:
-    message, fix = "The run was interrupted.", "Run it again to finish."
-    return failure("DPONE_INTERRUPTED", message, fix, stage="run", exit_code=Exit.INTERRUPTED)
 
 
 def _may_pass(error: DponeError) -> bool:

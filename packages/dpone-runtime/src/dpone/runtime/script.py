@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from dpone.contracts.bindings import Bindings
 from dpone.contracts.document import altered, read_artifact, read_document
-from dpone.contracts.errors import DponeError, Exit, Problem, failure
+from dpone.contracts.errors import DponeError, Exit, Problem, failure, interrupted
 from dpone.contracts.pack import parse_pack
 from dpone.contracts.plan import Plan, Step
 from dpone.contracts.result import RESULT_VARIABLE, Result, problem_text
@@ -228,14 +228,7 @@ def _explained(error: BaseException) -> DponeError:
     if isinstance(error, DponeError):
         return error
     if isinstance(error, KeyboardInterrupt):
-        return failure(
-            "DPONE_INTERRUPTED",
-            "Interrupted. No table is left half loaded.",
-            "Run it again to finish.",
-            stage="run",
-            exit_code=Exit.INTERRUPTED,
-            retryable=True,
-        )
+        return interrupted()
     # The exception's own text may hold a secret or a row, so only its frames are shown.
     traceback.print_tb(error.__traceback__)
     return failure(
