@@ -4,8 +4,10 @@ import pytest
 
 from dpone.runtime.clickhouse.schema import open_schema
 from dpone.runtime.clickhouse.tables import describe_tables
-from dpone.runtime.views.census import missing_until, take_census
-from dpone.runtime.views.definition import NEVER
+from dpone.runtime.target.contents import read_contents
+from dpone.runtime.target.journal import Views
+from dpone.runtime.target.state import ExistingTable
+from dpone.runtime.views.census import lacks_rows, take_census
 
 # Each rule, and how many of the two rows it is sure to keep for now.
 RULES = {
@@ -28,6 +30,8 @@ def test_every_kind_of_ttl_is_counted(dw):
         schema = open_schema(dw.client, "dw", create=False)
         [info] = describe_tables(schema, [f"t{n}"]).values()
         census = take_census(schema, info, dw.value("SELECT toInt64(now())"))
-        assert (sum(census.rows.values()), missing_until(schema, info, census)) == (lasting, 0)
+        table = ExistingTable(info, read_contents(schema, [info.name])[info.name], 2)
+        assert sum(census.rows.values()) == lasting
+        assert not lacks_rows(schema, table, Views(census=census))
         dw.execute(f"TRUNCATE TABLE dw.t{n}")
-        assert missing_until(schema, info, census) == NEVER
+        assert lacks_rows(schema, table, Views(census=census))

@@ -75,3 +75,24 @@ def test_a_new_version_of_an_expired_row_is_not_counted_beside_the_old_one(dw, s
     add_rollup(dw)
     loaded(dw, strategy(source(OLD, NEW)))
     assert loaded(dw, strategy(source((2, "1999-01-02", "b", 10), NEW))) == (110, EXPIRED)
+
+
+@pytest.mark.parametrize("cursor", ["id", "at"])
+def test_a_late_row_past_every_cursor_is_counted_once_beside_others_of_its_day(dw, cursor):
+    """Each run reads old rows again. No watermark passes `at`, which is ahead of the clock."""
+
+    def load(count, more=""):
+        at = "toDateTime(if(id = 0, '2024-01-01', '2100-01-01'), 'Asia/Tokyo') + id"
+        return append(
+            query(
+                f"SELECT number AS id, {at} AS at, toDate('1999-01-01') AS day, 'a' AS shop,"
+                f" toInt64(exp10(id)) AS v{more} FROM numbers({count})",
+                cursor=cursor,
+            ),
+            design=Design(ttl=TTL),
+        )
+
+    add_rollup(dw)
+    runs = [load(2), load(3), load(3), load(4, ", 1 AS added"), load(4, ", 1 AS added")]
+    assert [loaded(dw, each)[0] for each in runs] == [11, 111, 111, 1111, 1111]
+    assert loaded(dw, runs[-1], full_refresh=True)[0] == 1111

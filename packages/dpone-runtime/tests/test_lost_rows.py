@@ -54,21 +54,33 @@ def test_rows_that_expire_or_fold_are_no_loss(dw):
     assert (report.warnings, report.rows_read, dw.rows("id")) == ((), 1, list("123"))
 
 
-@pytest.mark.parametrize(("idle", "warnings"), [(50, ["DPONE_TARGET_LOST_ROWS"]), (6300, [])])
-def test_rows_with_days_to_live_are_missed_however_long_ago_the_last_load_was(
-    dw, monkeypatch, caplog, idle, warnings
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("engine", "ttl"), [("MergeTree", "at"), ("ReplacingMergeTree", "at WHERE id < 9")]
+)
+def test_a_lost_row_is_told_from_its_expired_neighbours_however_soon_it_expires(
+    dw, monkeypatch, engine, ttl
 ):
-    now, take, day = dw.value("SELECT toInt64(now())"), losses.take_census, 86400
-    monkeypatch.setattr(losses, "take_census", lambda *args: take(*args[:2], now - idle * day))
-    times = [now + days * day for days in (-1, 9, 9000)]
-    rows = f"SELECT number AS id, toDateTime({times}[number + 1], 'UTC') AS at FROM numbers(3)"
+    """The census is years old, and so coarse that one span has all of these rows."""
+    now, take = dw.value("SELECT toInt64(now())"), losses.take_census
+    monkeypatch.setattr(losses, "take_census", lambda *args: take(*args[:2], now - 2**27 - 2**20))
+    times = [now + seconds for seconds in (-9, 300, -5, 200, 100, 900)]
+    rows = f"SELECT number AS id, toDateTime({times}[number + 1], 'UTC') AS at FROM numbers(6)"
     dw.execute(
-        "CREATE TABLE dw.t (id UInt64, at DateTime('UTC')) ENGINE MergeTree PARTITION BY id"
-        " ORDER BY id TTL at SETTINGS max_number_of_merges_with_ttl_in_pool = 0"
+        f"CREATE TABLE dw.t (id UInt64, at DateTime('UTC')) ENGINE {engine} ORDER BY id"
+        f" PARTITION BY intDiv(id, 2) TTL {ttl} SETTINGS max_number_of_merges_with_ttl_in_pool = 0"
     )
-    dw.load(load := merge(query(rows, cursor="id")))
+    dw.load(load := merge(query(rows, cursor="id", lookback_seconds=0)))
+    dw.execute("OPTIMIZE TABLE dw.t PARTITION 0 FINAL")
+    report = dw.load(load)
+    assert (report.warnings, report.rows_read, dw.rows("id")) == ((), 1, list("12345"))
     dw.execute("ALTER TABLE dw.t DROP PARTITION 1")
-    with caplog.at_level("INFO"):
-        assert [problem.code for problem in dw.load(load).warnings] == warnings
-    assert ("may not have expired" in caplog.text) == (not warnings)
-    assert {"1", "2"} <= {*dw.rows("id")}
+    assert [problem.code for problem in dw.load(load).warnings] == ["DPONE_TARGET_LOST_ROWS"]
+    assert {*dw.rows("id")} >= {*"1345"}
+    dw.execute(
+        "ALTER TABLE dw.t MODIFY TTL at - 150 SETTINGS mutations_sync = 1",
+        f"ALTER TABLE dw.t MODIFY TTL {ttl} SETTINGS mutations_sync = 1",
+    )
+    assert "4" not in dw.rows("id")
+    dw.load(load)
+    assert {*dw.rows("id")} >= {*"1345"}

@@ -140,3 +140,56 @@ def test_a_sum_that_is_wide_enough_or_has_no_name_is_left_as_it_is(dw):
     )
     dw.load(merge(values(2**62, 2**62, 1)))
     assert dw.rows(table="r") == [f"a|{2**63 + 1}|4|0|2"]
+
+
+SIMPLE, HALF = "n SimpleAggregateFunction", 2**62
+
+
+@pytest.mark.parametrize(
+    ("columns", "values_of", "large"),
+    [
+        ("nMap Nested(k UInt8, v UInt8)", "[id % 2] AS `nMap.k`, [v] AS `nMap.v`", 200),
+        (
+            "nMap Nested(k String, aID UInt8, v Int32)",
+            "['a'] AS `nMap.k`, [id % 2] AS `nMap.aID`, [v] AS `nMap.v`",
+            2**30,
+        ),
+        (f"{SIMPLE}(sumMap, Map(UInt8, Int64))", "map(id % 2, v) AS n", HALF),
+        (f"{SIMPLE}(sumMap, Tuple(Array(UInt8), Array(Int64)))", "([id % 2], [v]) AS n", HALF),
+    ],
+)
+def test_nor_does_a_map_as_it_folds(dw, columns, values_of, large):
+    dw.load(merge(values(large)))
+    dw.execute(
+        f"CREATE TABLE dw.r (shop String, {columns}) ENGINE = SummingMergeTree ORDER BY shop",
+        f"CREATE MATERIALIZED VIEW dw.v TO dw.r AS SELECT shop, {values_of} FROM dw.t",
+    )
+    dw.load(merge(values(large, large)))
+    load = merge(values(large, large, large))
+    dw.execute(dw.refuse(load, OVERFLOW).fixes[0].description.partition("run: ")[2])
+    dw.load(load)
+    assert str(2 * large) in dw.value("SELECT toString(tuple(*)) FROM dw.r FINAL")
+
+
+def test_or_a_sum_that_keeps_its_type(dw):
+    dw.load(merge(values(200)))
+    add_rollup(dw, "v", "SimpleAggregateFunction(sumWithOverflow, UInt8)", rest="")
+    dw.refuse(merge(values(200, 200)), OVERFLOW)
+
+
+@pytest.mark.parametrize(
+    ("total", "column"),
+    [
+        ("sumForEach([v])", "Array(UInt8)"),
+        ("sumMap(map('k', v))", "Map(String, UInt8)"),
+        ("sumMap(['k'], [v])", "Map(String, UInt8)"),
+        ("sumMap(['k'], [v])", "Tuple(k Array(String), v Array(Nullable(UInt8)))"),
+        ("CAST((sum(v), 999), 'Tuple(a Int64, b Int64)')", "Tuple(b Int16, a UInt8)"),
+    ],
+)
+def test_or_a_number_that_is_cast_within_an_array_or_a_map(dw, total, column):
+    dw.load(merge(values(255)))
+    add_rollup(dw, total, column, "MergeTree")
+    dw.load(merge(values(255)))
+    assert "255" in dw.value("SELECT toString(n) FROM dw.r")
+    assert "does not fit" in dw.refuse(merge(values(256)), "DPONE_MATERIALIZED_VIEW").message

@@ -13,11 +13,8 @@ from dpone.runtime.publish.lock import lost_rows
 from dpone.runtime.request import Request
 from dpone.runtime.target.journal import Views
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import missing_until, standing_census, take_census
-from dpone.runtime.views.definition import NEVER, end_of_life
-
-# Where rows expire all the time, one span of the census always has both expired rows and others.
-_MOST_DOUBT_SECONDS = 24 * 3600
+from dpone.runtime.views.census import lacks_rows, standing_census, take_census
+from dpone.runtime.views.definition import end_of_life
 
 
 def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) -> TargetState:
@@ -30,10 +27,8 @@ def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) 
         return target
     if census.ends != end_of_life(table.info):
         request.reporter.reading_everything("rows that had expired may now be kept")
-    elif (until := missing_until(schema, table.info, census)) >= NEVER:
+    elif lacks_rows(schema, table, entry.views):
         request.reporter.warn(*lost_rows(request, table.rows, entry.rows).problems)
-    elif until > request.catalogue.server(request.client).now + _MOST_DOUBT_SECONDS:
-        request.reporter.reading_everything("rows that are gone may not have expired")
     else:
         return target
     writer = target.writer.model_copy(update={"position": None, "fingerprint": None})

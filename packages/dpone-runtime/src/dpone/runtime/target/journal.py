@@ -100,9 +100,8 @@ class Census(Model):
     ends: str = Field(description="The SQL for the time at which a row expires, if any does.")
     rows: dict[str, int]
     latest: dict[str, int] = Field(default={}, description="When the last of each group expires.")
-    missing_until: int = Field(
-        default=0, description="Rows that expire by then may have been dropped before their time."
-    )
+    by_part: bool = Field(default=False, description="Each part's last row begins a group.")
+    missing_until: int = Field(default=0, description="Stored entries may have it. It is not read.")
 
 
 class Views(Model):
@@ -117,6 +116,9 @@ class Views(Model):
     census: Census | None = Field(default=None, description="If the target's rows fold or expire.")
     ahead: tuple[str, ...] = Field(
         default=(), description="Those that may still count rows which the target has lost."
+    )
+    newest: dict[str, tuple[str, str]] = Field(
+        default={}, description="For each append under a TTL, its cursor and the greatest value."
     )
 
 

@@ -2,14 +2,18 @@
 
 Others' inserts raise a plain count, and folding and expiry lower it. One census serves both
 `losses`, which guards the checkpoint, and `history`, which guards the rollups.
+
+It counts rows in spans of their expiry, and a span that has begun to expire proves nothing. But a
+table loses whole parts, so each part's last row begins a span: if a lost part has a live row, that
+one is alive too.
 """
 
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.server import clock
 from dpone.runtime.clickhouse.tables import TableInfo
-from dpone.runtime.target.journal import JOURNAL, Census, Entry
-from dpone.runtime.target.state import TargetState
+from dpone.runtime.target.journal import JOURNAL, Census, Entry, Views
+from dpone.runtime.target.state import ExistingTable, TargetState
 from dpone.runtime.views.definition import NEVER, end_of_life
 
 
@@ -37,51 +41,60 @@ def standing_census(target: TargetState) -> Census | None:
     """The last load's census, if it still holds for the table as it is."""
     table, entry, known = target.table, target.entry, target.entry.views.census
     same = table and known and table.rows == entry.rows and known.ends == end_of_life(table.info)
-    return known if same else None
+    return known if same and known and known.by_part else None
 
 
 def take_census(schema: Schema, info: TableInfo, at: int) -> Census:
-    """Rows are counted in spans of time that grow: few, yet short for the next to go.
-
-    Past the first hour, a span is at most a sixteenth of the time until it begins.
-    """
-    ends = end_of_life(info)
-    power = f"toInt64(log2(greatest(__dpone__end - {at}, 1)))"
-    width = f"intExp2(greatest({power} - 4, least({power}, 8)))"
-    spans = schema.client.query(
-        f"SELECT min(__dpone__end), count(), max(__dpone__end) FROM {_ends(schema, info)}"
-        f" WHERE __dpone__end > {at} GROUP BY {power}, intDiv(__dpone__end - {at}, {width})"
-        " ORDER BY 1"
+    """One scan, if the server knows when each part's last row expires. Otherwise, two."""
+    cuts = [at + 2**power for power in range(41)]
+    known = (
+        "SELECT groupArray(toInt64(delete_ttl_info_max)) FROM system.parts"
+        f" WHERE {schema.holding(info.name)} AND active"
     )
+    for _ in range(2):
+        starts = f"arraySort(arrayDistinct(arrayConcat(CAST({cuts}, 'Array(Int64)'), ({known}))))"
+        spans = schema.client.query(
+            "SELECT min(first), sum(rows), max(last), groupArray((part, last)) FROM"
+            f" (SELECT roundDown(__dpone__end, {starts}) AS span, __dpone__part AS part,"
+            " min(__dpone__end) AS first, count() AS rows, max(__dpone__end) AS last"
+            f" FROM {_ends(schema, info)} WHERE __dpone__end > {at} GROUP BY span, part)"
+            " GROUP BY span ORDER BY span"
+        )
+        lasts = {*{part: last for *_, parts in spans for part, last in parts}.values()}
+        if by_part := lasts <= {first for first, *_ in spans}:
+            break
+        cuts += lasts
     rows, latest = ({str(span[0]): span[n] for span in spans} for n in (1, 2))
-    return Census(at=at, ends=ends, rows=rows, latest=latest)
+    return Census(at=at, ends=end_of_life(info), rows=rows, latest=latest, by_part=by_part)
 
 
-def missing_until(schema: Schema, info: TableInfo, then: Census, where: str = "1") -> int:
-    """The Unix time by which all the rows that are missing would have expired.
-
-    It is NEVER if some were sure to last until now. The others may have expired, or been dropped.
-    """
-    if not (starts := sorted(map(int, then.rows))):
-        return 0
+def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str = "1") -> bool:
+    """Whether a row of the last load's census is gone, which its TTL would have kept until now."""
+    then, left = views.census, views.left
+    if not (then and (starts := sorted(map(int, then.rows)))):
+        return False
     latest = {start: then.latest.get(str(start), 2 * start - then.at - 1) for start in starts}
     firsts, lasts = (f"CAST({each}, 'Array(Int64)')" for each in (starts, [*latest.values()]))
     found = dict(
         schema.client.query(
             f"SELECT roundDown(__dpone__end, {firsts}) AS start, count()"
-            f" FROM {_ends(schema, info, where)} WHERE __dpone__end"
+            f" FROM {_ends(schema, table.info, where)} WHERE __dpone__end"
             f" BETWEEN start AND transform(start, {firsts}, {lasts}, toInt64(0)) GROUP BY start"
         )
     )
     now = clock(schema.client)
+    # A mutation, such as a TTL that was shorter for a while, can take some of a part's rows.
+    whole = then.by_part and left and table.contents.counters.mutation <= left.marks.mutation
     short = (start for start in starts if found.get(start, 0) < then.rows[str(start)])
-    return max((NEVER if start > now else latest[start] for start in short), default=0)
+    return any((start if whole else latest[start]) > now for start in short)
 
 
 def _ends(schema: Schema, info: TableInfo, where: str = "1") -> str:
-    """The Unix time at which each row may go, once the rows are folded."""
+    """The Unix time at which each row may go, and its part, once the rows are folded."""
+    ends = end_of_life(info)
     return (
-        f"(SELECT toInt64({end_of_life(info) or NEVER}) AS __dpone__end"
+        f"(SELECT toInt64({ends or NEVER}) AS __dpone__end,"
+        f" {'_part' if ends else 0} AS __dpone__part"
         f" FROM {schema.sql(info.name)}{' FINAL' * (info.family != 'MergeTree')} WHERE {where}"
         " SETTINGS do_not_merge_across_partitions_select_final = 1)"
     )

@@ -13,49 +13,36 @@ from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.target.contents import Contents
 from dpone.runtime.target.journal import Census, Derived, had_earlier_table
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import earlier_rows, missing_until, standing_census, take_census
-from dpone.runtime.views.definition import NEVER, end_of_life
+from dpone.runtime.views.census import earlier_rows, lacks_rows, standing_census, take_census
+from dpone.runtime.views.definition import end_of_life
 from dpone.runtime.views.graph import Graph, Rollup
 
 
 @dataclass
 class History:
-    """`new` is the target as the load will leave it."""
+    """`new` is the target as the load will leave it, and `writer` names the process."""
 
     state: Schema
     target: TargetState
     extracted: Extracted
     graph: Graph
     new: TableInfo
-
-    @property
-    def lost_rows(self) -> bool:
-        """Whether rows may have left the target since its last load, and no TTL accounts for it."""
-        return self._missing_until >= NEVER
+    writer: str
 
     @cached_property
-    def _missing_until(self) -> int:
-        """The Unix time by which all the rows that may have left since would have expired."""
+    def lost_rows(self) -> bool:
+        """Whether rows may have left the target since its last load, and no TTL accounts for it."""
         attempt, table, entry = self.extracted.attempt, self.target.table, self.target.entry
         if not (table and entry.sequence):
-            return NEVER * had_earlier_table(self.state, str(attempt.step.target.table))
+            return had_earlier_table(self.state, str(attempt.step.target.table))
         if table.contents.last_delete > entry.last_delete:
-            return NEVER
+            return True
         schema, info, census = attempt.schema, table.info, entry.views.census
         earlier = earlier_rows(schema, self.state, info, entry) if entry.rows else "0"
         rows = schema.count(info.name, earlier) if earlier else table.rows
-        if rows == entry.rows:
-            return 0
         if census and census.ends == end_of_life(info) and rows < entry.rows:
-            return missing_until(schema, info, census, earlier or "1")
-        return NEVER
-
-    @property
-    def _doubted_until(self) -> int:
-        """Rows that expire by then may be ones that the target lost before their time."""
-        census, now = self.target.entry.views.census, self.extracted.attempt.server.now
-        until = max(self._missing_until % NEVER, census.missing_until if census else 0)
-        return until if until > now else 0
+            return lacks_rows(schema, table, entry.views, earlier or "1")
+        return rows != entry.rows
 
     @cached_property
     def _ttl_changed(self) -> bool:
@@ -70,10 +57,9 @@ class History:
         if self.new.keeps_every_row:
             return None
         known = standing_census(self.target)
-        if known and table and table.info is self.new and not self._missing_until:
+        if known and table and table.info is self.new and not self.lost_rows:
             return known
-        taken = take_census(attempt.schema, self.new, attempt.server.now)
-        return taken.model_copy(update={"missing_until": self._doubted_until})
+        return take_census(attempt.schema, self.new, attempt.server.now)
 
     @property
     def first_rows(self) -> bool:
@@ -104,13 +90,51 @@ class History:
 
     def may_return(self, rollup: Rollup, added: str) -> bool:
         """Whether any of these rows may be a lost one, which the rollup still counts."""
-        if self.ahead(rollup):
-            return not self._all_new(added)
-        if not ((ends := end_of_life(self.new)) and self._doubted_until):
-            return False
-        doubted = f"SELECT * FROM ({added}) WHERE {ends} <= {self._doubted_until}"
-        found = self.extracted.attempt.schema.value(f"SELECT count() FROM ({doubted})")
-        return bool(found) and not self._all_new(doubted)
+        return self.ahead(rollup) and not self._all_new(added)
+
+    @cached_property
+    def unseen(self) -> str | None:
+        """The condition for the rows of an append that no earlier load can have brought."""
+        if self._appends and (files := self.extracted.read.parts) and files.new:
+            return "1"
+        if not (self._cursor and self._newest):
+            return None
+        value, of = self._cursor
+        return f"ifNull({value} > CAST({sql.literal(self._newest)}, {of}), 0)"
+
+    def newest(self) -> dict[str, tuple[str, str]]:
+        """For the next load's `unseen`. A watermark will not do: it can be behind the rows read."""
+        entry, read, attempt = self.target.entry, self.extracted.read, self.extracted.attempt
+        found = {n: v for n, v in entry.views.newest.items() if n in entry.writers}
+        found.pop(self.writer, None)
+        if self._cursor and (self._newest or read.by == "cursor" or read.covers == "everything"):
+            staged = attempt.schema.sql(self.extracted.staged.table)
+            asked = f"SELECT toString(maxOrNull({self._cursor[0]})) FROM {staged}"
+            if value := attempt.schema.value(f"{asked} WHERE {self.unseen or 1}") or self._newest:
+                found[self.writer] = self._cursor[0], value
+        return found
+
+    @property
+    def _appends(self) -> bool:
+        strategy = self.extracted.attempt.step.target.strategy
+        return strategy.mode == "incremental_append" and not strategy.unique_key
+
+    @cached_property
+    def _cursor(self) -> tuple[str, str] | None:
+        """Its SQL and its type, as a literal, if rows are appended to a table with a TTL."""
+        attempt = self.extracted.attempt
+        if not (self._appends and end_of_life(self.new)):
+            return None
+        if not (cursor := cursor_field(attempt.step, attempt.shape.fields)):
+            return None
+        of = cursor.type
+        kind = sql.literal(f"DateTime64({of.scale}, 'UTC')" if of.family == "datetime" else of.base)
+        return f"accurateCastOrNull({sql.name(cursor.name)}, {kind})", kind
+
+    @property
+    def _newest(self) -> str | None:
+        cursor, value = self.target.entry.views.newest.get(self.writer, ("", None))
+        return value if self._cursor and cursor == self._cursor[0] else None
 
     def _all_new(self, added: str) -> bool:
         attempt, read = self.extracted.attempt, self.extracted.read

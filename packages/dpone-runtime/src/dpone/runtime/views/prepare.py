@@ -68,7 +68,7 @@ class Preparation:
                 return Owed(self._adding(versions.written), True)
             return Owed(self._replacing(None, self._take_expired())[0], True)
         if versions.refreshed and not self._obstacle:
-            debt, lost = self._replacing(None)
+            debt, lost = self._replacing(None, self._late)
             if not lost:
                 return Owed(debt, True)
         net = versions.net(self._columns_read)
@@ -80,7 +80,7 @@ class Preparation:
         if self._obstacle:
             raise self._refusal(net, self._obstacle)
         scope = self._scope(net)
-        debt, lost = self._replacing(scope)
+        debt, lost = self._replacing(scope, self._late)
         if lost:
             raise self._refusal(net, "it holds rows that do not follow from the table's", lost)
         return Owed(debt, bool(known) or scope is None)
@@ -112,7 +112,19 @@ class Preparation:
             return versions.written
         if first and (expired := self._take_expired()):
             return union([versions.after, expired])
-        return net.added
+        if not versions.removes and versions.change and versions.written and self.history.unseen:
+            alive = unexpired(versions.new)
+            return f"SELECT * FROM ({versions.written}) WHERE {alive} OR {self.history.unseen}"
+        return union([*filter(None, (net.added, self._late))]) if self._late else net.added
+
+    @cached_property
+    def _late(self) -> str | None:
+        """The rows that are past the TTL, and that no earlier load can have brought."""
+        if not (self._expired and (unseen := self.history.unseen)):
+            return None
+        rows = self.versions.written if self.versions.change else self._expired
+        late = f"SELECT * FROM ({rows}) WHERE NOT ({unexpired(self.versions.new)}) AND {unseen}"
+        return late if rows and self.scratch.schema.value(f"SELECT count() FROM ({late})") else None
 
     @cached_property
     def _expired(self) -> str | None:
@@ -136,10 +148,8 @@ class Preparation:
         if not self.contents.stored_rows:
             return True
         extracted = self.history.extracted
-        strategy, files = extracted.attempt.step.target.strategy, extracted.read.parts
+        strategy = extracted.attempt.step.target.strategy
         appends = strategy.mode == "incremental_append" and not strategy.unique_key
-        if appends and files and files.new:
-            return True
         # A merge may bring any row again with another time, and lineage is new in each load.
         timed = appends or strategy.mode == "partition_replace"
         from_source = {*self._columns_read} <= {*extracted.attempt.shape.names}
@@ -178,7 +188,8 @@ class Preparation:
         if self._may_be_null(values):
             values = [_digest(values)]  # IN finds no NULL.
         named = ", ".join(f"{value} AS __dpone__{n}" for n, value in enumerate(values))
-        changed = self.flow.into(self.rollup, union([*filter(None, (net.added, net.removed))]))
+        rows = union([*filter(None, (net.added, net.removed, self._late))])
+        changed = self.flow.into(self.rollup, rows)
         table = keep(self.scratch, [f"SELECT DISTINCT {named} FROM ({changed})"])
         return f"(({', '.join(values)}) IN (SELECT * FROM {table}))"
 
@@ -222,7 +233,7 @@ class Preparation:
     def _fill_exactly(self, select: str, *, joins_old_rows: bool) -> str:
         """Refuses totals that would wrap round. An insert folds rows, so they are kept as given."""
         info, schema, label = self.rollup.info, self.scratch.schema, self.rollup.label
-        if not (summed := sums.summed_columns(info)):
+        if not (summed := sums.totals_in(info)):
             return self._fill(select)
         given, columns = keep(self.scratch, [select]), types_of(info)
         table = self._fill(f"SELECT * FROM {given}")
@@ -232,18 +243,17 @@ class Preparation:
             tables = given, f"{schema.sql(info.name)} WHERE {reached} AND {old}"
             return f"({union([f'SELECT {sql.names(columns)} FROM {each}' for each in tables])})"
 
-        if sums.surely_fit(schema.client, info, summed, rows("1")):
+        if sums.surely_fit(schema.client, summed, rows("1")):
             return table
         key = _digest(key_values(info.sorting_key))
         same_key = rows(f"{key} IN (SELECT {key} FROM {given})")
-        if name := sums.overflowing(schema.client, info, summed, same_key, columns):
-            of = info.columns[name].type
-            wide = sums.wider(of)
+        if total := sums.overflowing(schema.client, info, summed, same_key, columns):
+            name, of, wide = total.column, info.columns[total.column].type, total.wider(info)
             fix = f"To widen it, run: ALTER TABLE {label} MODIFY COLUMN {sql.name(name)} {wide}"
             # An inner table's view would go on casting to the old type, and a state cannot be cast.
             if is_inner(info.name) or of.name == "AggregateFunction":
                 fix = f"Create {label} anew with {name} as a {wide}, keeping any history first."
-            raise sums.overflow(label, name, summed[name], fix)
+            raise sums.overflow(label, total, fix)
         return table
 
     def _require_any_order(self, rows: str) -> None:

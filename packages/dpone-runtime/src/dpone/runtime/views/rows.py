@@ -11,7 +11,7 @@ from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.server import one_line
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.clickhouse.types import Type, parse
-from dpone.runtime.publish.sums import summed_columns
+from dpone.runtime.publish.sums import members, totals_in
 from dpone.runtime.strategies.strategy import Change
 from dpone.runtime.target.state import ExistingTable
 from dpone.runtime.views.definition import unexpired
@@ -54,18 +54,47 @@ def as_inserted(
 def _unwrapped(name: str, given: str, stored: str, *, is_sum: bool) -> str:
     """SQL for a column's value, which throws where a cast to the `stored` type would wrap."""
     value, of, to = sql.name(name), plain(parse(given)), plain(parse(stored))
+    if not (outside := _outside(value, of, to, is_sum=is_sum)):
+        return value
+    why = sql.literal(f"A value of {name} does not fit its {to.base}, so widen that column")
+    throws = f"throwIf(ifNull({outside}, 0), {why})"
+    return f"{value} + {throws}" if of.exact_number else f"arrayElement([{value}], 1 + {throws})"
+
+
+def _outside(value: str, of: Type, to: Type, *, is_sum: bool) -> str:
+    """The condition that a number anywhere in the value does not fit. Empty if none can fail to."""
+    if of.name == "Map":
+        value = f"arrayZip(mapKeys({value}), mapValues({value}))"
+    if (of.name, to.name) == ("Tuple", "Map"):
+        to = parse("Tuple(Array({}), Array({}))".format(*(t.text for t in members(to).values())))
+    of, to = (
+        parse(f"Array(Tuple({each.arguments}))") if each.name in ("Map", "Nested") else plain(each)
+        for each in (of, to)
+    )
+    if of.element and to.element:
+        item = f"__dpone__{len(of.text)}"
+        test = _outside(item, of.element, to.element, is_sum=is_sum)
+        return test and f"arrayExists({item} -> ifNull({test}, 0), {value})"
+    if of.name == to.name == "Tuple":
+        ours, theirs = members(of), members(to)
+        if ours.keys().isdisjoint(theirs):  # A cast goes by name only if they share some.
+            theirs = dict(zip(ours, theirs.values(), strict=False))
+        tests = (
+            _outside(f"tupleElement({value}, {n})", ours[key], theirs[key], is_sum=is_sum)
+            for n, key in enumerate(ours, 1)
+            if key in theirs
+        )
+        return " OR ".join(filter(None, tests))
     # No count reaches the top bit of a UInt64, and a hash loses nothing by the cast.
     harmless = (of.name, to.name) == ("UInt64", "Int64") and not is_sum
     if harmless or not (of.exact_number and to.exact_number):
-        return value
+        return ""
     (least, most), (lowest, highest) = to.limits, of.limits
     bounds = [("<", least)] * (lowest < least) + [(">", most)] * (highest > most)
-    outside = " OR ".join(
+    return " OR ".join(
         f"{value} {sign} CAST('{f'{limit:f}' if of.scale else int(limit)}', '{of.base}')"
         for sign, limit in bounds
     )
-    why = sql.literal(f"A value of {name} does not fit its {to.base}, so widen that column")
-    return f"{value} + throwIf(ifNull({outside}, 0), {why})" if outside else value
 
 
 def union(selects: Sequence[str]) -> str:
@@ -199,7 +228,8 @@ class Flow:
             gives, sums = self._gives[feed.view.name], set[str]()
             if exact:
                 select = self._with_checked_sums(feed, fed)
-                sums = {*summed_columns(rollup.info), *query.totals(Functions({"sum"}), ())}
+                sums = query.totals(Functions({"sum"}), ())
+                sums |= {total.column for total in totals_in(rollup.info)}
             selects.append(as_inserted(select, gives, rollup.info, checked=True, sums=sums))
         result = union(selects)
         feeds = (feed for each in self.graph.rollups.values() for feed in each.feeds)

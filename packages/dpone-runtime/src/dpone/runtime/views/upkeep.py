@@ -127,7 +127,9 @@ class Upkeep:
         views = Views()
         if graph.stored:
             versions = self._versions(graph, target, candidate)
-            history = History(self.lock.state, target, extracted, graph, versions.new)
+            history = History(
+                self.lock.state, target, extracted, graph, versions.new, self.request.writer_name
+            )
             require_wide_enough(graph, versions)
             views = self._debts(graph, versions, history)
         # A refresh that failed is tried again after the load, which may be what mends it.
@@ -157,8 +159,14 @@ class Upkeep:
                 ahead.append(name)
             missed += [rollup.label] * (not work.took_expired)
         if missed:
-            self._count_expired(versions, missed[0])
-        return Views(owed=tuple(owed), derived=derived, census=history.census(), ahead=tuple(ahead))
+            self._count_expired(versions, missed[0], history.unseen or "0")
+        return Views(
+            owed=tuple(owed),
+            derived=derived,
+            census=history.census(),
+            ahead=tuple(ahead),
+            newest=history.newest(),
+        )
 
     def _versions(self, graph: Graph, target: TargetState, candidate: Candidate | None) -> Versions:
         scratch, old = self.lock.scratch, target.table
@@ -183,11 +191,11 @@ class Upkeep:
         removes = rows != old.rows + sum(added.count for added in change.add)
         return Versions(scratch, old, new, rows > 0, change, removes)
 
-    def _count_expired(self, versions: Versions, rollup: str) -> None:
+    def _count_expired(self, versions: Versions, rollup: str, taken: str) -> None:
         alive = unexpired(versions.new)
         if alive == "1" or not (versions.change and versions.written):
             return
-        asked = f"SELECT count() FROM ({versions.written}) WHERE NOT ({alive})"
+        asked = f"SELECT count() FROM ({versions.written}) WHERE NOT ({alive} OR {taken})"
         if count := self.lock.scratch.schema.value(asked):
             warning = failure(
                 "DPONE_EXPIRED_ROWS",
