@@ -227,3 +227,20 @@ def test_a_failure_before_the_target_is_reached_is_seen_too(project):
     project.pipelines(shop=[orders])
     project.run(status=3)
     assert project.unhealthy() == {"orders": "failed dw.orders"}
+
+
+def test_a_rename_clears_no_failure(project):
+    mart = [process("mart", "orders")]
+    project.pipelines(shop=[process("orders", gates=[NOT_NULL])], mart=mart)
+    project.run(orders=GOOD)
+    project.run(status=1, orders=BAD)
+    shutil.rmtree(project.root / "pipelines/shop")
+    project.pipelines(store=[process("orders", gates=[NOT_NULL]) | {"name": "sales"}])
+    assert project.unhealthy() == {"sales": "failed dw.orders", "mart": "stale dw.orders"}
+
+    project.sql("RENAME TABLE dw.orders TO dw.sales")
+    renamed = process("orders", into="sales", gates=[NOT_NULL])
+    project.pipelines(store=[renamed], mart=[process("mart", "sales")])
+    assert project.unhealthy() == {"orders": "failed dw.sales", "mart": "stale dw.sales"}
+    project.run(orders=MORE)
+    assert project.unhealthy() == {}

@@ -84,21 +84,32 @@ def read_histories(
 ) -> list[LoadHistory]:
     """One for each pipeline and step, in their order."""
     pipelines = defaultdict(set)
-    for pipeline, step in steps:
-        pipelines[step.target.state_schema].add(pipeline)
+    former = [_last_loaded_as(client, catalogue, pipeline, step) for pipeline, step in steps]
+    for (pipeline, step), was in zip(steps, former, strict=True):
+        pipelines[step.target.state_schema] |= {pipeline, was[0]}
     found = {
         (database, *key): history
         for database, names in pipelines.items()
         for key, history in _read(client, catalogue, database, sorted(names))
     }
     histories = []
-    for pipeline, step in steps:
+    for (pipeline, step), was in zip(steps, former, strict=True):
         key = step.target.state_schema, pipeline, step.name, str(step.target.table)
-        history = found.get(key, LoadHistory())
+        history = found.get(key) or found.get((key[0], *was), LoadHistory())
         for load_id in _killed_loads(client, catalogue, pipeline, step):
             history = _with_killed(history, load_id)
         histories.append(history)
     return histories
+
+
+def _last_loaded_as(
+    client: Client, catalogue: Catalogue, pipeline: str, step: Step
+) -> tuple[str, str, str]:
+    """The pipeline, process and target under which the audit has it, if any has been renamed."""
+    listing, process = catalogue.listing(client, step.target), step.name
+    if not step.target.shared and len(listing.entry.writers) == 1:
+        pipeline, _, process = next(iter(listing.entry.writers)).partition("/")
+    return pipeline, process, listing.loaded_as or str(step.target.table)
 
 
 def start_of(load_id: str) -> datetime:
