@@ -1,6 +1,7 @@
 """Warnings about tables and columns that the project does not load."""
 
 import pytest
+import yaml
 
 from dpone.contracts.lexer import tokenize
 from dpone.manifest.sql.results import result_columns
@@ -53,6 +54,14 @@ def test_a_table_like_no_other_and_a_column_that_was_renamed(said):
     assert [code for code, _ in said("SELECT revenue FROM analytics.renamed")] == [
         "DPONE_COLUMN_UNKNOWN"
     ]
+
+
+def test_the_advised_columns_file_ends_the_warning(work):
+    work.flow("mart", work.transform("mart", "SELECT * FROM analytics.xyz"))
+    [warning] = work.build(spelling=True).warnings
+    advised = yaml.safe_load(warning.fixes[0].description.split("`")[-2])
+    work.write("pipelines/mart/columns.yaml", advised)
+    assert not work.build(spelling=True).warnings
 
 
 def test_gates_name_the_columns_of_models(said):

@@ -105,8 +105,8 @@ class _Tables:
             f"Did you mean '{likely}'? "
             * bool(likely)
             + "If it is a view of a loaded table, create it in a hook, or add depends_on or"
-            f" schedule.after. If something else loads it, write `{table}: {{}}` under `tables` in"
-            " a columns.yaml beside the pipeline.yaml."
+            " schedule.after. If something else loads it, list it in a columns.yaml beside the"
+            f" pipeline.yaml: `{{schema: dpone.columns.v1, tables: {{{table}: {{}}}}}}`."
         )
         message = f"No pipeline loads {table}, and no hook creates it."
         return Invalid(message, fix, "DPONE_TABLE_NOT_LOADED", exit_code=Exit.OK)
