@@ -244,3 +244,9 @@ def test_a_rename_clears_no_failure(project):
     assert project.unhealthy() == {"orders": "failed dw.sales", "mart": "stale dw.sales"}
     project.run(orders=MORE)
     assert project.unhealthy() == {}
+
+    # The mart is left with a name that nothing loads, whether or not there is such a table.
+    project.pipelines(mart=mart)
+    assert project.unhealthy() == {"mart": "warning dw.mart"}
+    project.sql("CREATE VIEW dw.orders AS SELECT * FROM dw.sales")
+    assert project.unhealthy() == {}

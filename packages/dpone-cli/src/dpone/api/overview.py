@@ -24,7 +24,7 @@ from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.connections.resolve import resolve
 from dpone.runtime.inspect.history import LoadHistory, read_histories
 from dpone.runtime.inspect.status import Status, read_status
-from dpone.runtime.inspect.unowned import UnownedTable, read_unowned
+from dpone.runtime.inspect.unowned import UnownedTable, read_gone, read_unowned
 from dpone.runtime.target.catalogue import Catalogue
 from dpone.runtime.views.graph import tables_behind
 
@@ -36,7 +36,7 @@ class Overview:
     """`health` covers the `selected` processes and all that is upstream of them.
 
     `errors` are those of the connections that gave nothing, and `unused` the embedded folders
-    that do not exist yet.
+    that do not exist yet. `gone` are tables that are still read, though no longer loaded or there.
     """
 
     lineage: Lineage
@@ -45,6 +45,7 @@ class Overview:
     histories: dict[ProcessId, LoadHistory] = field(default_factory=dict)
     columns: dict[ProcessId, dict[str, str]] = field(default_factory=dict)
     unowned: list[UnownedTable] = field(default_factory=list)
+    gone: set[Table] = field(default_factory=set)
     errors: dict[ConnectionRef, DponeError] = field(default_factory=dict)
     unused: list[ConnectionRef] = field(default_factory=list)
 
@@ -89,7 +90,7 @@ def read_overview(
     # The tables of a pipeline that does not compile still have an owner.
     if not whole and len(pipelines) < len(discover(project)):
         found.unowned.clear()
-    left = {each.table for each in found.unowned}
+    left = found.gone | {each.table for each in found.unowned}
     keys = {key for key, dataset in found.lineage.datasets.items() if dataset.table in left}
     found.health = judge(found.lineage, statuses, found.histories, keys, max_age)
     if not whole:
@@ -146,7 +147,10 @@ def _read(
         found.histories[each.id] = history
     # Whatever connection loads a table of that name may be this server under another name.
     taken = {each.step.target.table for each in lineage.processes.values()}
+    here = (each for each in lineage.datasets.values() if each.connection == ref.name)
+    unloaded = {each.table for each in here if each.table} - taken
     for database in sorted({each.step.target.state_schema for each in own}):
         taken |= {each.table for each in found.unowned}
         found.unowned += read_unowned(client, catalogue, database, taken)
+        found.gone |= read_gone(client, catalogue, database, unloaded)
     return statuses

@@ -83,7 +83,7 @@ def read_histories(
     client: Client, catalogue: Catalogue, steps: Sequence[tuple[str, Step]]
 ) -> list[LoadHistory]:
     """One for each pipeline and step, in their order."""
-    pipelines = defaultdict(set)
+    pipelines = defaultdict[str, set[str]](set)
     former = [_last_loaded_as(client, catalogue, pipeline, step) for pipeline, step in steps]
     for (pipeline, step), was in zip(steps, former, strict=True):
         pipelines[step.target.state_schema] |= {pipeline, was[0]}

@@ -4,7 +4,9 @@ from collections.abc import Collection
 
 from dpone.contracts.model import Model
 from dpone.contracts.plan import Table
+from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.client import Client
+from dpone.runtime.publish.audit import LOADS
 from dpone.runtime.target import journal
 from dpone.runtime.target.catalogue import Catalogue
 
@@ -37,3 +39,18 @@ def read_unowned(
                 UnownedTable(connection=connection, table=table, rows=rows, loaded_by=(*writers,))
             )
     return found
+
+
+def read_gone(
+    client: Client, catalogue: Catalogue, state_schema: str, tables: Collection[Table]
+) -> set[Table]:
+    """Those of the `tables` that were once loaded, and have been dropped or renamed."""
+    if not tables or LOADS not in catalogue.state_tables(client, state_schema):
+        return set()
+    named = {str(table): table for table in tables}
+    gone = client.query(
+        f"SELECT DISTINCT target FROM {catalogue.schema(client, state_schema).sql(LOADS)}"
+        f" WHERE target IN ({sql.literals(named)})"
+        " AND target NOT IN (SELECT concat(database, '.', name) FROM system.tables)"
+    )
+    return {named[name] for (name,) in gone}
