@@ -1,6 +1,7 @@
 """`database_prefix`: every command follows it, and no other environment's table changes."""
 
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -177,6 +178,38 @@ def test_every_command_follows_the_prefix(cli, engine):
     assert "outside this environment's database_prefix" in error["message"]
     assert unprefixed(cli) == before
     assert rows(cli, "SELECT * FROM marts.report") == [["2", "30", "7"]]
+
+
+@pytest.mark.slow
+def test_only_the_databases_of_one_prefix_are_dropped(cli, engine, monkeypatch):
+    def databases():
+        return {name for [name] in rows(cli, "SELECT name FROM system.databases")}
+
+    elsewhere = NAMES.replace("shop.amounts", "words.amounts")
+    pipeline("shop.orders", hooks=[f"CREATE DATABASE IF NOT EXISTS words; {elsewhere}"])
+    pipeline("shop.old")
+    cli("run orders")
+    monkeypatch.setenv("PREFIX", "pr42")
+    cli("run orders --env pr")
+    execute("CREATE DATABASE pr4notes")
+    others = databases()
+    monkeypatch.setenv("PREFIX", "pr4")
+    cli("run --env pr")
+    shutil.rmtree("pipelines/old")
+    pipeline("shop.more", hooks=[f"CREATE DATABASE IF NOT EXISTS rollups; {ROLLUP}"])
+    cli("run more --env pr")
+    before, drop = databases(), "changes drop --databases"
+
+    assert cli(f"{drop} --apply", status=4)["errors"][0]["code"] == "DPONE_PREFIX_INVALID"
+    cli(f"{drop} orders --apply --env pr", status=2)
+    assert len(cli(f"{drop} --env pr")["connections"][0]["statements"]) == 4
+    execute("CREATE TABLE pr4shop.mine ORDER BY () AS SELECT 1")
+    assert "pr4shop.mine" in cli(f"{drop} --apply --env pr", status=4)["errors"][0]["message"]
+    assert databases() == before
+    execute("RENAME TABLE pr4shop.mine TO pr4notes.mine")
+    cli(f"{drop} --apply --env pr")
+    assert databases() == others
+    assert cli(f"{drop} --apply --env pr")["connections"][0]["statements"] == []
 
 
 @pytest.mark.slow

@@ -34,6 +34,21 @@ def drop(
     return logs.drop(steps, keep, bindings, apply=apply)
 
 
+def drop_prefix(
+    *, env: str = "dev", apply: bool = False, cwd: Path | None = None
+) -> list[ConnectionScript]:
+    """`drop` for the whole project, and the SQL that drops its databases under the prefix."""
+    from dpone.runtime.inspect.prefixed_databases import drop_databases
+
+    build, bindings = prepare(None, env, cwd=cwd)
+    if not bindings.prefix:
+        message = f"The environment {env} has no database_prefix, so its databases are not dropped."
+        fix = "Give --env an environment that has one, or leave out --databases."
+        raise failure("DPONE_PREFIX_INVALID", message, fix, stage="drop", exit_code=Exit.SAFETY)
+    scripts = logs.drop(_steps(build), (), bindings, apply=apply)
+    return [*scripts, *drop_databases(_steps(build), bindings, apply=apply)]
+
+
 def watch(
     build: Build, bindings: Bindings, *, others: Iterable[ConnectionRef] = (), whole: bool = False
 ) -> tuple[list[LogStatus], list[Problem]]:

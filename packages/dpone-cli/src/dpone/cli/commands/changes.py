@@ -7,7 +7,7 @@ import click
 
 from dpone.api import changes
 from dpone.cli import options
-from dpone.cli.outcome import Outcome
+from dpone.cli.outcome import Outcome, usage_error
 from dpone.cli.text import Line, Span
 from dpone.runtime.inspect.logs import ConnectionScript
 
@@ -33,13 +33,23 @@ def setup(ref: str | None, env: str, apply: bool, **selection: Any) -> Outcome:
 @command.command("drop")
 @options.selection
 @options.env
+@click.option(
+    "--databases",
+    is_flag=True,
+    help="Also drop the project's databases under the environment's database_prefix.",
+)
 @_apply
-def drop(ref: str | None, env: str, apply: bool, **selection: Any) -> Outcome:
+def drop(ref: str | None, env: str, databases: bool, apply: bool, **selection: Any) -> Outcome:
     """Print the SQL that removes the set-up of REF, which may have gone, or of the whole project.
 
     It also removes whatever no pipeline uses any more. For that alone, give `unused` as REF.
     """
-    scripts = changes.drop(ref, env=env, apply=apply, **selection)
+    if not databases:
+        scripts = changes.drop(ref, env=env, apply=apply, **selection)
+    elif ref or any(selection.values()):
+        raise usage_error("--databases is for the whole project.", "Give no REF and no selector.")
+    else:
+        scripts = changes.drop_prefix(env=env, apply=apply)
     return _outcome(scripts, "There is nothing to remove.", None)
 
 
