@@ -319,6 +319,21 @@ def test_a_parquet_column_of_nulls_fixes_no_type(dw):
 
 
 @embedded
+def test_a_duration_keeps_the_unit_of_its_first_load(dw):
+    def deliver(name, count, unit):
+        table = pa.table({"v": pa.array([count], pa.duration(unit))})
+        pq.write_table(table, dw.folder / f"{name}.parquet")
+        return append(file("*.parquet"))
+
+    for delivery in (("a", 1000, "us"), ("b", 2_000_000, "ns"), ("c", 3, "ms")):
+        dw.load(deliver(*delivery))
+    assert dw.rows("v") == ["1000", "2000", "3000"]
+    dw.refuse(load := deliver("d", 4, "ns"), "DPONE_FILE_TYPE_MISMATCH")
+    dw.load(load, full_refresh=True)
+    assert dw.rows("v") == ["1000000", "2000000", "3000000", "4"]
+
+
+@embedded
 @pytest.mark.parametrize("load", [append, merge, step])
 def test_prices_widen_and_a_key_that_a_whole_day_lacks_is_null(dw, load):
     put(dw, **{"1.jsonl": '{"id": 1, "price": 20, "coupon": "x"}'})

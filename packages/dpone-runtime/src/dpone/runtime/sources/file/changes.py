@@ -75,6 +75,7 @@ class FileChanges:
             known = load.checkpoint.get("columns", () if sink.maps_columns else load.filled)
             reader.before = [name for name in known if name != ROW_FILE]
         reader.empty = self._still_empty()
+        reader.durations = {} if load.replaces else load.checkpoint.get("durations", {})
         columns = list(self._scan.describe(wanted))
         reader.require_headers(self._is_column)
         require_no_mask_on_paths(sink, reader.path_columns)
@@ -140,6 +141,7 @@ class FileChanges:
             "files": len(listed),
             "latest": listed[: -_SHOWN - 1 : -1],
         }
+        checkpoint |= {"durations": reader.durations} if reader.durations else {}
         if not load.accumulates:
             return checkpoint
         files = {name: files[name] for name in listed} if load.replaces else files

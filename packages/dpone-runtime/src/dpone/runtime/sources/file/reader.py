@@ -52,7 +52,8 @@ class FileReader:
     """It reads the `chosen` ones of the `listed` files, by default all.
 
     Before `describe`, a load may choose fewer, and say what it knows of the target: the columns
-    that files had `before`, those that are still `empty`, and the `owner` to name in `ROW_FILE`.
+    that files had `before`, those that are still `empty`, the Arrow type of each of its
+    `durations`, and the `owner` to name in `ROW_FILE`.
     """
 
     def __init__(self, source: FileSource, store: Store) -> None:
@@ -62,6 +63,7 @@ class FileReader:
         self.owner = ""
         self.empty: Collection[str] = ()
         self.before: Collection[str] = ()
+        self.durations: Mapping[str, str] = {}
         self._headers = Headers(source)
         self._own: set[str] = set()
         self._without_values: set[str] = set()
@@ -112,6 +114,8 @@ class FileReader:
         with self._unchanged():
             columns = {column.name: column for column in self._content.describe(asked)}
         self._own, folders = set(columns), folder_types(self._members)
+        durations = {name: c.source_type for name, c in columns.items() if _is_duration(c)}
+        self.durations = {**durations, **self.durations}
         # A column that is left out must still be there, or its name would pass for a mistake.
         before = [n for n in self.before if n in wanted or n in source.exclude_columns]
         _require_one_spelling(self._content.headers, before)
@@ -160,6 +164,8 @@ class FileReader:
                             own.type if own is not None else pa.string()
                         )
                     arrays[column.name] = pa.repeat(value, size)
+                elif _is_duration(column):
+                    arrays[column.name] = _recounted(file, column, own, self.durations[column.name])
             yield pa.record_batch({column.name: arrays[column.name] for column in columns})
 
     @cached_property
@@ -223,6 +229,21 @@ def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield batch
     if held:
         yield pa.concat_batches(held)
+
+
+def _is_duration(column: Column) -> bool:
+    return column.source_type.startswith("duration[")
+
+
+def _recounted(file: File, column: Column, counts: pa.Array, kept: str) -> pa.Array:
+    """A duration loads as a bare count, so every file's must be in the unit that is `kept`."""
+    own = counts.view(pa.type_for_alias(column.source_type))
+    try:
+        return own.cast(pa.type_for_alias(kept)).view(pa.int64())
+    except pa.ArrowInvalid:
+        cause = f"column {column.name!r} has a value that the table's {kept} cannot hold"
+        fix = "Write the column in that unit, or run with --full-refresh to take the files' unit."
+        raise file.error("TYPE_MISMATCH", cause, fix) from None
 
 
 def _require_one_spelling(headers: Mapping[tuple[str, ...], File], before: Sequence[str]) -> None:
