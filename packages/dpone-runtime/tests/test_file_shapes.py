@@ -475,3 +475,11 @@ def test_a_first_row_of_text_is_never_lost(dw):
         assert try_step(worker, "shop", again, ()) == []
     dw.load(again)
     assert dw.rows(table="pets") == ["Tom|Dog"]
+
+
+def test_a_date_among_times_is_its_midnight(load):
+    days = {"a.csv": "at / 2024-01-02", "b.csv": "at / 2024-01-01 10:00:00"}
+    times = [datetime.fromisoformat(text) for text in ("2024-01-02", "2024-01-01 10:00")]
+    assert load(days, "*.csv") == {"at": times}
+    days = {"a.csv": "at / 9999-12-31", "b.csv": "at / 2024-01-01 10:00:00.123456789"}
+    assert load(days, "*.csv") == {"at": ["9999-12-31", "2024-01-01 10:00:00.123456789"]}

@@ -104,16 +104,16 @@ class DateColumn:
                 return False
             self.forms.add("zoned" if iso[3] else "local" if iso[1] else "date")
             self.digits = max(self.digits, len(iso[2] or ""))
-        if len(self.forms) > 1:
+        # Workbooks and pandas write a time that is midnight as a date.
+        if len(self.forms) > 1 and "zoned" in self.forms:
             return False
         try:
             moments = cells.cast(values, self._arrow)
         except pa.ArrowInvalid:
             return False
-        if self.forms != {"date"} and self.digits <= 6:
-            self.fits_nanoseconds &= (
-                pc.max(pc.abs(moments.view(pa.int64()))).as_py() < 2**63 // 1000
-            )
+        if self.digits <= 6:
+            ends = pa.array(pc.min_max(moments).values()).cast(pa.timestamp("us"))
+            self.fits_nanoseconds &= pc.max(pc.abs(ends.view(pa.int64()))).as_py() < 2**63 // 1000
         return True
 
 
