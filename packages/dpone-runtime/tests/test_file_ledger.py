@@ -1,5 +1,6 @@
 """Each file loads once: the ledger, and what a target learns from one file to the next."""
 
+import gzip
 import os
 import pickle
 import shutil
@@ -102,6 +103,17 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
     put(dw, c="id / 2")
     dw.load(APPEND)
     assert dw.rows() == ["1|in/done/a.csv", "2|in/b.csv", "2|in/c.csv"]
+
+
+@embedded
+def test_a_file_that_is_compressed_in_its_place_is_not_doubled(dw):
+    put(dw, a="id / 1")
+    dw.load(load := append(file("in/*.csv*")))
+    plain = dw.folder / "in/a.csv"
+    plain.with_suffix(".csv.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    assert not dw.load(load).warnings
+    assert dw.rows() == ["1|in/a.csv.gz"]
 
 
 @embedded

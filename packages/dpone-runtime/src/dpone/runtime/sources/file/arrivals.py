@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from posixpath import basename
+from posixpath import basename, splitext
 
 from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.folder_columns import folder_values
@@ -38,8 +38,11 @@ def find_arrivals(
         if known and (known.version, known.read_as) == (file.version, read_as):
             continue
         checksum = file.store.checksum(file) if by_content else file.version
-        if not known and (old := _moved_from(file, gone[checksum], before)):
-            gone[checksum].remove(old)
+        # A file that was compressed in its place has other bytes, so it counts as changed.
+        plain = splitext(file.key)[0] if file.codec else ""
+        was_plain = plain in before and plain in gone[before[plain].checksum]
+        if not known and (old := plain if was_plain else _moved_from(file, gone[checksum], before)):
+            gone[before[old].checksum].remove(old)
             moved[file.key], known = old, ledger.pop(old)
         same = known if known and (known.checksum, known.read_as) == (checksum, read_as) else None
         version = file.version if file.settled else ""
