@@ -39,9 +39,11 @@ def one_row_per_key(extracted: Extracted) -> Extracted:
             scratch.drop(staged.table)
             return replace(extracted, staged=replace(staged, table=winners))
         why = f"differing rows share their {version}" if step.source.cursor else why
-    raise failure(
-        "DPONE_DUPLICATE_KEY",
-        f"The source repeats a key, and {why}: {shown}.",
-        "Remove the repeats, or add to unique_key the columns that tell those rows apart.",
-        stage="gates",
-    )
+    fix = "Remove the repeats, or add to unique_key the columns that tell those rows apart."
+    if step.source.paths and not version:
+        fix += (
+            " If later files update earlier ones, set source.options.incremental_column to a"
+            " column or a key=value folder that grows with them, or put the interval in the path."
+        )
+    message = f"The source repeats a key, and {why}: {shown}."
+    raise failure("DPONE_DUPLICATE_KEY", message, fix, stage="gates")
