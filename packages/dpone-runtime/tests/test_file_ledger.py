@@ -106,14 +106,16 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
 
 
 @embedded
-def test_a_file_that_is_compressed_in_its_place_is_not_doubled(dw):
-    put(dw, a="id / 1")
+def test_a_file_that_is_compressed_in_its_place_has_moved(dw):
+    put(dw, a="id / 1", b="id / 2")
     dw.load(load := append(file("in/*.csv*")))
-    plain = dw.folder / "in/a.csv"
-    plain.with_suffix(".csv.gz").write_bytes(gzip.compress(plain.read_bytes()))
-    plain.unlink()
-    assert not dw.load(load).warnings
-    assert dw.rows() == ["1|in/a.csv.gz"]
+    for name, text in (("b", b"id\n3"), ("a", b"id\n1")):
+        (dw.folder / f"in/{name}.csv.gz").write_bytes(gzip.compress(text))
+    shutil.copystat(dw.folder / "in/a.csv", dw.folder / "in/a.csv.gz")
+    for name in "ab":
+        (dw.folder / f"in/{name}.csv").unlink()
+    dw.load(load)
+    assert dw.rows() == ["1|in/a.csv.gz", "2|in/b.csv", "3|in/b.csv.gz"]
 
 
 @embedded

@@ -38,12 +38,12 @@ def find_arrivals(
         if known and (known.version, known.read_as) == (file.version, read_as):
             continue
         checksum = file.store.checksum(file) if by_content else file.version
-        # A file that was compressed in its place has other bytes, so it counts as changed.
-        plain = splitext(file.key)[0] if file.codec else ""
-        was_plain = plain in before and plain in gone[before[plain].checksum]
-        if not known and (old := plain if was_plain else _moved_from(file, gone[checksum], before)):
-            gone[before[old].checksum].remove(old)
-            moved[file.key], known = old, ledger.pop(old)
+        # gzip and its like give a file other bytes, but keep its time and the rest of its name.
+        plain = None if known or not file.codec else before.get(splitext(file.key)[0])
+        alike = gone[plain.checksum if plain and plain.modified == str(file.modified) else checksum]
+        if not known and (old := _moved_from(file, alike, before)):
+            alike.remove(old)
+            moved[file.key], known = old, ledger.pop(old)._replace(checksum=checksum)
         same = known if known and (known.checksum, known.read_as) == (checksum, read_as) else None
         version = file.version if file.settled else ""
         ledger[file.key] = Loaded(
