@@ -483,3 +483,8 @@ def test_a_date_among_times_is_its_midnight(load):
     assert load(days, "*.csv") == {"at": times}
     days = {"a.csv": "at / 9999-12-31", "b.csv": "at / 2024-01-01 10:00:00.123456789"}
     assert load(days, "*.csv") == {"at": ["9999-12-31", "2024-01-01 10:00:00.123456789"]}
+
+
+def test_an_archive_with_no_members_has_no_rows(load, tmp_path):
+    zipfile.ZipFile(tmp_path / "b.zip", "w").close()
+    assert load({"a.csv": "id / 1"}, "*") == {"id": [1]}

@@ -43,6 +43,9 @@ class Folder:
         return []
 
     def open(self, file: File, *, in_order: bool) -> AbstractContextManager[IO[bytes]]:
+        if file.key.lower().endswith(".zip"):
+            # In an empty archive zipfile seeks before the start, and needs Python's error for it.
+            return (self._root / file.key).open("rb")
         return cast(IO[bytes], pa.OSFile(bytes(self._root / file.key)))
 
     def fetching(self, files: Sequence[File]) -> Iterator[File]:
