@@ -1,5 +1,6 @@
 """Each file loads once: the ledger, and what a target learns from one file to the next."""
 
+import gzip
 import os
 import pickle
 import shutil
@@ -102,6 +103,19 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
     put(dw, c="id / 2")
     dw.load(APPEND)
     assert dw.rows() == ["1|in/done/a.csv", "2|in/b.csv", "2|in/c.csv"]
+
+
+@embedded
+def test_a_file_that_is_compressed_in_its_place_has_moved(dw):
+    put(dw, a="id / 1", b="id / 2")
+    dw.load(load := append(file("in/*.csv*")))
+    for name, text in (("b", b"id\n3"), ("a", b"id\n1")):
+        (dw.folder / f"in/{name}.csv.gz").write_bytes(gzip.compress(text))
+    shutil.copystat(dw.folder / "in/a.csv", dw.folder / "in/a.csv.gz")
+    for name in "ab":
+        (dw.folder / f"in/{name}.csv").unlink()
+    dw.load(load)
+    assert dw.rows() == ["1|in/a.csv.gz", "2|in/b.csv", "3|in/b.csv.gz"]
 
 
 @embedded
@@ -316,6 +330,21 @@ def test_a_parquet_column_of_nulls_fixes_no_type(dw):
         pq.write_table(pa.table({"v": [value]}), dw.folder / f"{name}.parquet")
         dw.load(append(file("*.parquet")))
     assert (dw.types()["v"], dw.rows("v")) == ("Nullable(Float64)", ["1.5", "NULL"])
+
+
+@embedded
+def test_a_duration_keeps_the_unit_of_its_first_load(dw):
+    def deliver(name, count, unit):
+        table = pa.table({"v": pa.array([count], pa.duration(unit))})
+        pq.write_table(table, dw.folder / f"{name}.parquet")
+        return append(file("*.parquet"))
+
+    for delivery in (("a", 1000, "us"), ("b", 2_000_000, "ns"), ("c", 3, "ms")):
+        dw.load(deliver(*delivery))
+    assert dw.rows("v") == ["1000", "2000", "3000"]
+    dw.refuse(load := deliver("d", 4, "ns"), "DPONE_FILE_TYPE_MISMATCH")
+    dw.load(load, full_refresh=True)
+    assert dw.rows("v") == ["1000000", "2000000", "3000000", "4"]
 
 
 @embedded
