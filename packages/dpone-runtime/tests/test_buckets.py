@@ -63,6 +63,12 @@ def test_each_object_loads_once_however_late_it_comes(dw, s3):
     assert (dw.load(load).status, s3.fetched()) == ("unchanged", [])
 
 
+@embedded
+def test_a_key_that_is_no_path_is_named(dw, s3):
+    s3.put("prod/in//a.csv", "id\n1\n")
+    assert "prod/in//a.csv" in str(dw.refuse(append(lake()), "DPONE_FILE_UNREADABLE"))
+
+
 @pytest.mark.slow
 @embedded
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -100,22 +101,45 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
     shutil.copyfile(dw.folder / "in/a.csv", dw.folder / "in/done/a.csv")
     for name in "ab":
         (dw.folder / f"in/{name}.csv").unlink()
-    put(dw, c="id / 2")
+    put(dw, c="id / 2")  # Either b under a new name, or an equal delivery.
+    dw.refuse(APPEND, "DPONE_FILE_AMBIGUOUS")
+    put(dw, b="id / 2")
+    dw.load(APPEND)
+    (dw.folder / "in/b.csv").unlink()
     dw.load(APPEND)
     assert dw.rows() == ["1|in/done/a.csv", "2|in/b.csv", "2|in/c.csv"]
 
 
 @embedded
+def test_a_merge_never_lets_an_old_file_undo_a_later_one_that_has_gone(dw):
+    put(dw, a="id,v / 1,old / 2,old")
+    dw.load(merge(FILES))
+    time.sleep(1)  # The ledger has whole seconds.
+    put(dw, b="id,v / 1,new")
+    dw.load(merge(FILES))
+    (dw.folder / "in/b.csv").unlink()
+    edited = merge(file("in/**/*.csv", null_values=("NA",)))
+    dw.refuse(edited, "DPONE_FILE_AMBIGUOUS")
+    (dw.folder / "in/a.csv").unlink()
+    put(dw, c="id,v / 2,new")
+    dw.load(edited)
+    assert dw.rows() == ["1|new", "2|new"]
+
+
+@embedded
 def test_a_file_that_is_compressed_in_its_place_has_moved(dw):
     put(dw, a="id / 1", b="id / 2")
+    os.utime(dw.folder / "in/b.csv", (0, 0))
     dw.load(load := append(file("in/*.csv*")))
     for name, text in (("b", b"id\n3"), ("a", b"id\n1")):
         (dw.folder / f"in/{name}.csv.gz").write_bytes(gzip.compress(text))
     shutil.copystat(dw.folder / "in/a.csv", dw.folder / "in/a.csv.gz")
     for name in "ab":
         (dw.folder / f"in/{name}.csv").unlink()
+    dw.refuse(load, "DPONE_FILE_AMBIGUOUS")
+    (dw.folder / "in/b.csv.gz").rename(dw.folder / "in/c.csv.gz")
     dw.load(load)
-    assert dw.rows() == ["1|in/a.csv.gz", "2|in/b.csv", "3|in/b.csv.gz"]
+    assert dw.rows() == ["1|in/a.csv.gz", "2|in/b.csv", "3|in/c.csv.gz"]
 
 
 @embedded
@@ -415,3 +439,22 @@ def test_a_delivery_that_overwrites_the_last_one_gets_a_warning(dw):
         put(dw, export=text)
         said.append([warning.code for warning in dw.load(APPEND).warnings])
     assert said == [[], [], ["DPONE_FILE_OVERWRITTEN"]]
+
+
+@embedded
+def test_a_parquet_file_with_no_values_changes_no_type(dw):
+    def deliver(name, **columns):
+        pq.write_table(pa.table(columns), dw.folder / f"{name}.parquet")
+
+    load = append(file("*.parquet"))
+    deliver("a", id=[2**60 + 1], tags=[[5]])
+    deliver("b")
+    dw.load(load)
+    deliver("c", id=pa.array([], pa.float64()), tags=pa.array([], pa.float64()))
+    dw.load(load)
+    deliver("d", id=[2], tags=[[]])
+    dw.load(load)
+    assert dw.rows("toString(id), toTypeName(tags), length(tags)") == [
+        f"{2**60 + 1}|Array(Nullable(Int64))|1",
+        "2|Array(Nullable(Int64))|0",
+    ]

@@ -390,12 +390,12 @@ def test_a_column_that_is_left_out_raises_no_question(load):
     assert load(one_column("01/02/2024"), exclude_columns=("v",))["n"] == ("Int64", [1])
 
 
-def test_parquet_files_widen_but_never_to_a_float(tmp_path):
+def test_parquet_files_widen_but_round_no_value(tmp_path):
     pq.write_table(pa.table({"a": pa.array([1], pa.int8())}), tmp_path / "1.parquet")
     pq.write_table(pa.table({"b": ["x"], "a": [2**60 + 1]}), tmp_path / "2.parquet")
     assert read(tmp_path, "*") == {"a": ("Int64", [1, 2**60 + 1]), "b": ("String", [None, "x"])}
     pq.write_table(pa.table({"a": [1.5]}), tmp_path / "3.parquet")
-    with pytest.raises(DponeError, match=r"3\.parquet: column 'a' is double here, but int64"):
+    with pytest.raises(DponeError, match=r"2\.parquet: column 'a' has a value that"):
         read(tmp_path, "*")
 
 

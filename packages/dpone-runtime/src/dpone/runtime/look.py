@@ -18,7 +18,7 @@ from dpone.runtime.request import Request
 from dpone.runtime.sources.changes import Checkpoint, Read
 from dpone.runtime.sources.cursor import watermark
 from dpone.runtime.sources.source import WrongGuess
-from dpone.runtime.strategies.strategy import Strategy
+from dpone.runtime.strategies.strategy import LoadStrategy
 from dpone.runtime.target.state import TargetState
 
 
@@ -26,7 +26,7 @@ class _TooMuch(Exception):
     """Leaves the source by an error, so that its read is cancelled."""
 
 
-def applies_to(step: Step, strategy: Strategy) -> bool:
+def applies_to(step: Step, strategy: LoadStrategy) -> bool:
     """Whether the same rows would give the same table and the same verdicts."""
     if step.target.strategy.mode == "view":
         return not (step.gates or step.pre_hooks)
@@ -38,13 +38,13 @@ def applies_to(step: Step, strategy: Strategy) -> bool:
     return all(gate.type in REPEATABLE for gate in step.gates)
 
 
-def may_repeat(request: Request, strategy: Strategy, target: TargetState) -> bool:
+def may_repeat(request: Request, strategy: LoadStrategy, target: TargetState) -> bool:
     # A rewritten row gets new values in the columns that the table computes.
     recomputes = strategy.rewrites and not target.own
     return applies_to(request.step, strategy) and not (recomputes or request.options.replay)
 
 
-def nothing_new(request: Request, strategy: Strategy) -> bool:
+def nothing_new(request: Request, strategy: LoadStrategy) -> bool:
     """If so, the report is complete."""
     step, listing = request.step, request.catalogue.listing(request.client, request.step.target)
     if request.options.full_refresh or listing.busy or not listing.contents:

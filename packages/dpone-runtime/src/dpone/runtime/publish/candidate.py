@@ -14,7 +14,7 @@ from dpone.runtime.extract.staging_table import stages_as_target
 from dpone.runtime.publish.redefine import copy_of, empty_successor, evolved, log_changes
 from dpone.runtime.publish.sums import require_sums_fit
 from dpone.runtime.publish.swap import CANDIDATE
-from dpone.runtime.strategies.strategy import Change, Rows, Strategy, all_rows
+from dpone.runtime.strategies.strategy import Change, LoadStrategy, Rows, all_rows
 from dpone.runtime.target.state import ExistingTable, TargetState
 
 # Up to this size, writing the rows that stay is quicker than a DELETE, and leaves no mask to read.
@@ -30,7 +30,7 @@ class Candidate:
 
 
 def build_candidate(
-    extracted: Extracted, strategy: Strategy, target: TargetState
+    extracted: Extracted, strategy: LoadStrategy, target: TargetState
 ) -> Candidate | None:
     """None if the target would stay as it is."""
     attempt, staged, replaces = extracted.attempt, extracted.staged.table, extracted.plan.replaces
@@ -48,6 +48,8 @@ def build_candidate(
     if copy := evolved(attempt, target, existing, staged):
         existing, extracted = copy, replace(extracted, publishable=False)
     change = strategy.change(extracted, existing, target.writer)
+    if change.updated:
+        extracted.read.on_update()
     if extracted.publishable and (change.written or change.deleted):
         return Candidate(staged, change.written, change.deleted or 0, change.updated)
     removed = _rows_to_remove(attempt, existing.info, change)

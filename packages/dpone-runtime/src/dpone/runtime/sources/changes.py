@@ -74,6 +74,8 @@ class Read:
     usual_start: str | None = None
     # The watermark that it went by, if the source may since have given out such numbers again.
     doubted_mark: Callable[[], str | None] = lambda: None
+    # Called before a merge replaces rows. It raises if the target's may be the newer ones.
+    on_update: Callable[[], None] = lambda: None
 
 
 class ChangeSource(Protocol):

@@ -5,11 +5,11 @@ from importlib import import_module
 
 from dpone.contracts.plan import Step
 from dpone.contracts.run import RunOptions
-from dpone.runtime.strategies.strategy import Strategy
+from dpone.runtime.strategies.strategy import LoadStrategy
 
 
-def choose_strategy(step: Step, options: RunOptions) -> Strategy:
-    strategy: Strategy = import_module(f"{__name__}.{step.target.strategy.mode}").STRATEGY
+def choose_strategy(step: Step, options: RunOptions) -> LoadStrategy:
+    strategy: LoadStrategy = import_module(f"{__name__}.{step.target.strategy.mode}").STRATEGY
     if not options.full_refresh:
         return strategy
     # Replacing these would drop the other processes' rows, or the versions that the source lacks.

@@ -2,7 +2,7 @@
 
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.means import ReadPlan
-from dpone.runtime.strategies.strategy import Change, Strategy, all_rows
+from dpone.runtime.strategies.strategy import Change, LoadStrategy, all_rows
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -12,6 +12,6 @@ def replace_all(extracted: Extracted, base: ExistingTable, writer: Writer) -> Ch
     return Change([rows], written=rows.count, deleted=0)
 
 
-STRATEGY = Strategy(
+STRATEGY = LoadStrategy(
     ReadPlan(replaces=True), replace_all, lambda _: "replace all rows", rewrites=True
 )

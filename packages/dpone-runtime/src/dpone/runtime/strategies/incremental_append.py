@@ -12,7 +12,7 @@ from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.sources.changes import Parts
 from dpone.runtime.strategies.edited_rows import without_edited_rows
-from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, Rows, Strategy, all_rows
+from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, LoadStrategy, Rows, all_rows
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -202,7 +202,7 @@ def _numbered(rows: str) -> str:
     return f"(SELECT *, {number} FROM {rows})"
 
 
-STRATEGY = Strategy(
+STRATEGY = LoadStrategy(
     ReadPlan(incremental=True),
     append,
     lambda _: "append the new rows",

@@ -9,7 +9,13 @@ from dpone.runtime.extract.extract import LARGE_ROWS, Extracted
 from dpone.runtime.extract.lineage import lineage_types
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.sources.changes import ROW_INTERVAL
-from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, Rows, Strategy, with_intervals
+from dpone.runtime.strategies.strategy import (
+    NO_JOIN_NULLS,
+    Change,
+    LoadStrategy,
+    Rows,
+    with_intervals,
+)
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -138,7 +144,7 @@ def _summary(target: Target) -> str:
     return f"merge on {', '.join(target.strategy.unique_key)}{deleting}"
 
 
-STRATEGY = Strategy(
+STRATEGY = LoadStrategy(
     ReadPlan(incremental=True, by_key=True),
     with_intervals(merge),
     _summary,

@@ -16,7 +16,7 @@ from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.interval import bound, in_utc, next_midnight, zone_of
 from dpone.runtime.sources.scan import cursor_field
 from dpone.runtime.sources.source import Window
-from dpone.runtime.strategies.strategy import Change, Strategy, all_rows
+from dpone.runtime.strategies.strategy import Change, LoadStrategy, all_rows
 from dpone.runtime.strategies.whole_days import require_whole_days
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
@@ -159,7 +159,7 @@ def _earliest_date(attempt: Attempt, moment: datetime) -> datetime:
     return datetime.fromisoformat(attempt.schema.value(f"SELECT toString(least({dates}))"))
 
 
-STRATEGY = Strategy(
+STRATEGY = LoadStrategy(
     ReadPlan(by_interval=True, by_partition=True),
     replace_part,
     lambda _: "replace the partitions that were read",

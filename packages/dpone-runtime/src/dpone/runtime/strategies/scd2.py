@@ -8,7 +8,7 @@ from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.means import ReadPlan
 from dpone.runtime.strategies.incremental_merge import merge
-from dpone.runtime.strategies.strategy import Change, Rows, Strategy, with_intervals
+from dpone.runtime.strategies.strategy import Change, LoadStrategy, Rows, with_intervals
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
 
@@ -49,7 +49,7 @@ def _summary(target: Target) -> str:
     return f"add a version for each changed {', '.join(target.strategy.unique_key)}{closing}"
 
 
-STRATEGY = Strategy(
+STRATEGY = LoadStrategy(
     ReadPlan(incremental=True, by_key=True),
     with_intervals(add_versions),
     _summary,

@@ -42,7 +42,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Strategy:
+class LoadStrategy:
     """`change` compares the staged rows with the target, unless the `reading` replaces them all.
 
     `summary` is its line in a plan, and `keeps` says why the target may hold rows that the source

@@ -15,7 +15,7 @@ from dpone.runtime.publish import lease, swap
 from dpone.runtime.publish.candidate import Candidate
 from dpone.runtime.publish.lock import Lock
 from dpone.runtime.request import Request
-from dpone.runtime.strategies.strategy import Change, Strategy
+from dpone.runtime.strategies.strategy import Change, LoadStrategy
 from dpone.runtime.target import journal
 from dpone.runtime.target.contents import Contents, read_contents
 from dpone.runtime.target.journal import Derived, Entry, TableVersion, Views, Writer
@@ -66,7 +66,7 @@ class Upkeep:
             self._sweep()
         return target
 
-    def watching(self, strategy: Strategy) -> Strategy:
+    def watching(self, strategy: LoadStrategy) -> LoadStrategy:
         """The same strategy, whose change is noted if it is one to the target as it stands."""
 
         def change(extracted: Extracted, table: ExistingTable, writer: Writer) -> Change:

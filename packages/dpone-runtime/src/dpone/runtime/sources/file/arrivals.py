@@ -16,19 +16,21 @@ from dpone.runtime.sources.file.ledger import Loaded
 class Arrivals:
     """The `unread` files are new or changed. `moved` has the old name of each that has moved.
 
-    `ledger` is as it will be once they are loaded.
+    `ledger` is as it will be once they are loaded. `doubted` has the old name of each new file
+    that may have moved, or may be another delivery.
     """
 
     unread: list[File]
     moved: dict[str, str]
     ledger: dict[str, Loaded]
+    doubted: dict[str, str]
 
 
 def find_arrivals(
     listed: Sequence[File], before: Mapping[str, Loaded], read_as: str, *, by_content: bool
 ) -> Arrivals:
     """Only a file with a new version is opened, and only to tell `by_content` if it has changed."""
-    ledger, unread, moved = dict(before), [], {}
+    ledger, unread, moved, doubted = dict(before), [], {}, {}
     now = f"{datetime.now(UTC):%F %T}"
     names, gone = {file.key for file in listed}, defaultdict[str, list[str]](list)
     for name in before.keys() - names:
@@ -39,28 +41,37 @@ def find_arrivals(
             continue
         checksum = file.store.checksum(file) if by_content else file.version
         # gzip and its like give a file other bytes, but keep its time and the rest of its name.
-        plain = None if known or not file.codec else before.get(splitext(file.key)[0])
-        alike = gone[plain.checksum if plain and plain.modified == str(file.modified) else checksum]
-        if not known and (old := _moved_from(file, alike, before)):
-            alike.remove(old)
+        plain = splitext(file.key)[0]
+        alike = [] if known else [*sorted(gone[checksum]), *[plain] * bool(file.codec)]
+        alike = [name for name in alike if name in before and name in ledger and name not in names]
+        if old := next((name for name in alike if _has_moved(name, before[name], file)), None):
             moved[file.key], known = old, ledger.pop(old)._replace(checksum=checksum)
+        elif old := next((name for name in alike if _may_have_moved(name, file)), None):
+            doubted[file.key] = old
         same = known if known and (known.checksum, known.read_as) == (checksum, read_as) else None
         version = file.version if file.settled else ""
         ledger[file.key] = Loaded(
             version, checksum, str(file.modified), read_as, same.loaded_at if same else now
         )
         unread += [] if same else [file]
-    return Arrivals(unread, moved, ledger)
+    return Arrivals(unread, moved, ledger, {n: o for n, o in doubted.items() if o in ledger})
 
 
-def _moved_from(file: File, alike: Sequence[str], before: Mapping[str, Loaded]) -> str | None:
+def _has_moved(name: str, loaded: Loaded, file: File) -> bool:
     """Equal bytes may be two days' deliveries, so the name or the time must be the same too."""
-    for name in sorted(alike):
-        # Folders that differ only in their digits, such as two dates, hold different deliveries.
-        in_series = re.sub(r"\d+", "9", name) == re.sub(r"\d+", "9", file.key)
-        same_name = basename(name) == basename(file.key) and not in_series
-        related = same_name or before[name].modified == str(file.modified)
-        # The listing of one interval does not show that another's file has gone.
-        if related and folder_values(name) == folder_values(file.key) and not file.store.file(name):
-            return name
-    return None
+    same_name = basename(name) == basename(file.key) and not _in_series(name, file)
+    return (same_name or loaded.modified == str(file.modified)) and _has_gone(name, file)
+
+
+def _may_have_moved(name: str, file: File) -> bool:
+    return not _in_series(name, file) and _has_gone(name, file)
+
+
+def _in_series(name: str, file: File) -> bool:
+    """Paths that differ only in their digits, such as two dates, are different deliveries."""
+    return re.sub(r"\d+", "9", name) == re.sub(r"\d+", "9", file.key)
+
+
+def _has_gone(name: str, file: File) -> bool:
+    """The listing of one interval does not show that another's file has gone."""
+    return folder_values(name) == folder_values(file.key) and not file.store.file(name)

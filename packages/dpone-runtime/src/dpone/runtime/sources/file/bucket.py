@@ -32,6 +32,7 @@ REQUESTS = 8
 _HELD_BYTES = 48 << 20
 _DENIED = re.compile(r"\b40[13] [A-Z]|AccessDenied|ExpiredToken|InvalidToken|token request", re.I)
 _MISPLACED = re.compile(r"NoSuchBucket|\b404 Not|redirect|AuthorizationHeaderMalformed", re.I)
+_BAD_NAME = re.compile(r"empty path segment|illegal character sequence")
 
 Piece = tuple[str, int]  # An object's name, and a position in it.
 
@@ -174,6 +175,9 @@ def _failure(endpoint: Endpoint, message: str, said: str) -> DponeError:
     if _MISPLACED.search(said):
         fix = f"Correct the bucket, region or endpoint of connection {endpoint.name!r}."
         return failure("DPONE_BUCKET_NOT_FOUND", message, fix, stage="read", exit_code=Exit.LIVE)
+    if _BAD_NAME.search(said):
+        fix = "Rename that object, or start source.path in a folder that does not hold it."
+        return failure("DPONE_FILE_UNREADABLE", message, fix, stage="read")
     fix = f"Run again. If it recurs, check the network, and the endpoint of {endpoint.name!r}."
     return failure(
         "DPONE_BUCKET_UNAVAILABLE", message, fix, stage="read", exit_code=Exit.LIVE, retryable=True

@@ -51,7 +51,7 @@ class FileChanges:
         self._known = self._before
         if not load.trusted:
             self._known = {name: e._replace(read_as="") for name, e in self._before.items()}
-        self._arrivals = Arrivals(reader.listed, {}, {})
+        self._arrivals = Arrivals(reader.listed, {}, {}, {})
         if load.accumulates:
             self._arrivals = find_arrivals(
                 reader.listed, self._known, self._read_as, by_content=load.incremental
@@ -62,6 +62,8 @@ class FileChanges:
             reader.chosen = [file for file in reader.listed if file.key in due]
         if load.accumulates and load.replaces and not load.options.drop_archived:
             self._refuse_to_drop_archived()
+        if self._appends and not load.replaces and self._arrivals.doubted:
+            self._refuse_possible_copies()
 
     @property
     def _is_partial(self) -> bool:
@@ -99,7 +101,9 @@ class FileChanges:
     ) -> Read:
         """A file that was loaded has no values for a new column, so `since` makes no difference."""
         reader, read = self._reader, self._scan.read(fields, None, interval)
-        read = replace(read, checkpoint=lambda _: self._checkpoint())
+        read = replace(
+            read, checkpoint=lambda _: self._checkpoint(), on_update=self._refuse_undoing
+        )
         if self._appends and self._load.incremental and ROW_FILE in (f.name for f in fields):
             read = replace(read, parts=self._parts())
         if self._is_partial:
@@ -210,6 +214,42 @@ class FileChanges:
                     exit_code=Exit.OK,
                 )
             )
+
+    def _refuse_possible_copies(self) -> None:
+        """A bucket gives a renamed object a new time, so it looks like an equal delivery."""
+        held = self._rows_by_file()
+        for name, old in self._arrivals.doubted.items():
+            if self._reader.owner + old in held:
+                raise failure(
+                    "DPONE_FILE_AMBIGUOUS",
+                    f"{name} may be {old}, which is loaded and has gone, under another name.",
+                    f"If it is, move {name} out of source.path; its rows stay. If it is another"
+                    f" delivery, put {old} back for one run.",
+                    stage="read",
+                    exit_code=Exit.SAFETY,
+                )
+
+    def _refuse_undoing(self) -> None:
+        """With no cursor, a file that is read again would win over a later one that has gone."""
+        reader, before, now = self._reader, self._before, self._arrivals
+        gone = now.ledger.keys() - {file.key for file in reader.listed}
+        is_ordered = reader.source.cursor or reader.source.interval_paths
+        if not gone or is_ordered or self._load.options.drop_archived:
+            return
+        later = max(gone, key=lambda name: before[name].loaded_at)
+        for name in (file.key for file in reader.chosen):
+            was = before.get(now.moved.get(name, name))
+            is_same = was and was.checksum == now.ledger[name].checksum
+            if was and is_same and was.loaded_at < before[later].loaded_at:
+                raise failure(
+                    "DPONE_FILE_AMBIGUOUS",
+                    f"{name} is read again and would change rows of {self._table}, which may be"
+                    f" those of {later}. That was loaded after it, and has gone.",
+                    f"To keep the table's rows, move {name} out of source.path too. To load only"
+                    " the files that are there, run with --full-refresh --drop-archived.",
+                    stage="gates",
+                    exit_code=Exit.SAFETY,
+                )
 
     def _refuse_to_drop_archived(self) -> None:
         there = {*(file.key for file in self._reader.listed), *self._arrivals.moved.values()}

@@ -86,6 +86,8 @@ class ParquetFiles(Guessing[pa.Schema]):
             adopts = field.type == pa.null() and bool(wanted.type(name))
             if adopts:
                 type = wanted.text_column(name).type
+            elif field.type == pa.list_(pa.null()):  # Lists that are all empty.
+                type = wanted.type(name) or type
             wall_clock = all(pa.types.is_timestamp(each) and not each.tz for each in declared)
             columns.append(Column(name, type, str(field.type), adopts, wall_clock))
         return columns
@@ -95,6 +97,8 @@ class ParquetFiles(Guessing[pa.Schema]):
         rows = 0
         for file in fetching(self._files):
             with _open(file) as parquet:
+                if not parquet.metadata.num_rows:
+                    continue  # It may have no columns either.
                 if self._guess is not None and parquet.schema_arrow != self._guess:
                     raise WrongGuess
                 rows += parquet.metadata.num_rows
@@ -116,10 +120,16 @@ class ParquetFiles(Guessing[pa.Schema]):
                     self.guessed_rows = sum(counts) * len(files) // len(spread)
                     yield files[0], schemas[0]
                     return
-            self.rows = 0
+            self.rows, empty = 0, dict[tuple[str, ...], File]()
             for file, (schema, rows) in zip(files, pool.map(_footer, files), strict=True):
                 self.rows += rows
-                yield file, schema
+                if rows:
+                    yield file, schema
+                else:
+                    empty.setdefault(tuple(schema.names), file)
+        # No type is fixed from no values: pandas makes floats of empty columns.
+        for names, file in () if self.rows else empty.items():
+            yield file, pa.schema([(name, pa.null()) for name in names])
 
 
 @contextmanager
@@ -224,12 +234,14 @@ def _plain(type: pa.DataType) -> pa.DataType:
 
 
 def _wider(file: File, known: pa.Field, field: pa.Field) -> pa.Field:
-    """The type that holds both files' values. Arrow would widen an exact number to a float."""
-    types = {known.type, field.type} - {pa.null()}
+    """The type that holds both files' values. Arrow would widen a decimal to a float.
+
+    An integer may become one, as pandas does beside a NULL, since that cast checks each value.
+    """
     try:
         schemas = [pa.schema([known]), pa.schema([field])]
         wider = pa.unify_schemas(schemas, promote_options="permissive").field(0)
-        if len({bool(_FLOAT.search(str(type))) for type in types}) < 2:
+        if not (_FLOAT.search(str(wider.type)) and "decimal" in f"{known.type} {field.type}"):
             return wider
     except pa.ArrowException:
         pass
@@ -288,8 +300,12 @@ def _json_text(file: File, name: str, values: pa.Array) -> pa.StringArray:
 
 
 def _column_values(file: File, batch: pa.RecordBatch, field: pa.Field) -> pa.Array:
-    position = batch.schema.get_field_index(field.name)
-    values = batch[position].cast(field.type) if position >= 0 else pa.nulls(len(batch), field.type)
+    at = batch.schema.get_field_index(field.name)
+    try:
+        values = batch[at].cast(field.type) if at >= 0 else pa.nulls(len(batch), field.type)
+    except pa.ArrowInvalid:
+        cause = f"column {field.name!r} has a value that another file's {field.type} cannot hold"
+        raise file.error("TYPE_MISMATCH", cause, "Write the files with one type.") from None
     if _has_records(field.type):
         return _json_text(file, field.name, values)
     if field.type == pa.uuid():
