@@ -113,7 +113,7 @@ class Peer:
             r"FROM \[dbo\]\.\[t\]": self._selected,
             r"SELECT OBJECT_ID\(": [(7, 7)],
             "INFORMATION_SCHEMA.COLUMNS": columns,
-            "sys.sql_modules": [("U", None, None)],
+            "sys.sql_modules": lambda sql: [described_as("U")] if sql.count("[dbo].[t]") else [],
             "snapshot_isolation_state": [(1, 0, "READ_WRITE")],
             "'SHOWPLAN'": [(0, 1)],
             "hobt_id": [(1,)],
@@ -155,6 +155,11 @@ def plan(policy="false", scalar="[shop].[dbo].[t].[body]"):
         f'<ShowPlanXML><StmtSimple SecurityPolicyApplied="{policy}">'
         f'<ScalarOperator ScalarString="{scalar}"/></StmtSimple></ShowPlanXML>'
     )
+
+
+def described_as(type_, sql=None, reads_tables=None, encrypted=None, column=None, formula=None):
+    """The catalogue's row for an object in `dbo`."""
+    return type_, "dbo", sql, None, reads_tables, encrypted, column, formula
 
 
 def packet_ends(reply):

@@ -182,7 +182,7 @@ def test_the_names_in_from_clauses_are_found():
     (SELECT i, j FROM other..w) y WHERE k = 1 ORDER BY l, m"""
     names = list(tsql.sources(sql))
     assert names == ["[s].[t 1]", "u", "v", "s.f", "other..w"]
-    assert list(filter(tsql.names_database, [*names, "[a.b].[c.d]"])) == ["other..w"]
+    assert tsql.parts("[a.b]..[c]]d]") == ["a.b", "", "c]d"]
     calls = tsql.functions("SELECT f(1), db /* x */ . s.g(1.5), db.$PARTITION.h(a), 1. FROM t")
     assert list(calls) == ["db.s.g", "db.$PARTITION.h"]
 
@@ -203,11 +203,21 @@ def test_a_read_is_versioned_or_else_serializable(versioning, reach, level):
     assert isolation.level(session, ENDPOINT, isolation.Reach[reach], lambda: 100_000) == level
 
 
-def test_a_view_whose_text_is_hidden_may_reach_a_database_without_row_versions():
-    session = Mock(**{"query.return_value": [(0, True, "READ_WRITE")]})
-    with pytest.raises(DponeError) as caught:
-        isolation.level(session, ENDPOINT, isolation.Reach.UNKNOWN, lambda: None)
-    assert "grant VIEW DEFINITION" in caught.value.problems[0].fixes[0].description
+@pytest.mark.parametrize(
+    ("sql", "external"),
+    [
+        ("SELECT 1 FROM far.shop.dbo.t, OPENQUERY(far, 'x')", ["far.shop.dbo.t", "OPENQUERY"]),
+        ("SELECT 1 FROM OPENROWSET(BULK 'f', SINGLE_CLOB) f CROSS APPLY dbo.t.x.nodes('a') n(c)", []),
+        ("WITH EXECUTE AS OWNER AS BEGIN EXEC @n = dbo.f RETURN @n END", ["EXEC"]),
+    ],
+)  # fmt: skip
+def test_what_leaves_the_server_is_found(sql, external):
+    assert list(tsql.external(sql)) == external
+
+
+def test_a_column_is_read_by_its_name_or_a_star():
+    lists = ["t.[Tax]", "*", "t.*, 1", "CHECKSUM(*)", "COUNT(*)", "a * 2", "'tax'"]
+    assert [tsql.may_read(f"SELECT {each} FROM t", "tax") for each in lists] == [True] * 4 + [False] * 3  # fmt: skip
 
 
 @pytest.mark.parametrize("rows", [100_001, None])

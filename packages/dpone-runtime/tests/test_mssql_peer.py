@@ -22,7 +22,7 @@ from dpone.runtime.sources.mssql.session import SqlServerSession
 from dpone.runtime.sources.mssql.types import ServerColumn
 from testbed.fixtures_mssql import CONNECTION, SqlServer, at_port, driver, peer  # noqa: F401
 from testbed.relay import relay
-from testbed.tds import Error, plan, tds_peer
+from testbed.tds import Error, described_as, plan, tds_peer
 
 TABLE = TableSource(connection=CONNECTION, table=Table(schema_name="dbo", name="t"))
 ROWS = [(1, "one"), (2, "two")]
@@ -192,12 +192,10 @@ def test_half_a_plan_proves_nothing(peer, at):
 SELECT_ONLY = {
     "'SHOWPLAN'": [(0, 0)],
     "security_predicates|masked_columns": [],
-    r"RTRIM\(type\)": lambda sql: [("FN" if "dbo.f" in sql else "U",)],
     "sys.stats": [("PK",)],
     "SHOW_STATISTICS": [("PK",)],
 }
 DENIED = Error(229, "The SELECT permission was denied on the object 't'.")
-VIEW = {r"RTRIM\(type\)": [("V",)]}
 MASKED = {"is_masked": [("body", 1)], "'COLUMN'": []}
 
 
@@ -208,9 +206,7 @@ MASKED = {"is_masked": [("body", 1)], "'COLUMN'": []}
         (QUERY, {}, None),
         (TABLE, {"SHOW_STATISTICS": DENIED}, "ROW_SECURITY"),
         (TABLE, {"sys.stats": []}, "ROW_SECURITY"),
-        (CALLING, {}, "ROW_SECURITY"),
-        (QUERY, VIEW, "ROW_SECURITY"),
-        (QUERY, VIEW | {"security_predicates|masked_columns": [(1,)]}, None),
+        (QUERY, {"sys.stats": [], "security_predicates|masked_columns": [(1,)]}, None),
         (QUERY, MASKED, "MASKED"),
     ],
 )
@@ -221,6 +217,101 @@ def test_without_plans_a_read_needs_other_proof(peer, at, source, answers, code)
         assert error.code == f"DPONE_SOURCE_{code}" and "GRANT SHOWPLAN" in remedy(error)
         peer.script = {}
     assert read(at(), source) == ROWS
+
+
+def catalogue(**objects):
+    """The peer's answers for these objects in `dbo`, to a user who may see no others."""
+    objects = {"t": described_as("U")} | objects
+    return {
+        "sys.sql_modules": lambda sql: [o for n, o in objects.items() if f"[dbo].[{n}]" in sql],
+        "HAS_DBACCESS": [("shop", 1, 0)],
+        r"^\W*USE ": None,
+        r"SELECT 1 WHERE \(USER_NAME": [],
+    }
+
+
+def computed(formula):
+    return described_as("U", column="body", formula=formula)
+
+
+def function(body):
+    return described_as("FN", f"CREATE FUNCTION f () RETURNS int AS BEGIN RETURN ({body}) END", 1)
+
+
+LOOKUP = {"t": computed("([dbo].[f]([id]))"), "u": described_as("U")}
+
+
+@pytest.mark.parametrize(
+    ("source", "objects", "named"),
+    [
+        (QUERY, {"t": described_as("V")}, "dbo.t"),
+        (QUERY, {"t": described_as("V", "SELECT * FROM dbo.chained")}, "dbo.chained in dbo.t"),
+        (CALLING, {"f": described_as("FN", reads_tables=1)}, "dbo.f"),
+        (TABLE, {"t": computed(None)}, "the column dbo.t.body"),
+    ],
+)
+def test_a_hidden_definition_is_refused_until_it_is_shown(peer, at, source, objects, named):
+    peer.script = catalogue(**objects)
+    for endpoint in (at(), at(isolation="snapshot")):
+        error = refusal(read, endpoint, source)
+        assert error.code == "DPONE_SOURCE_DIRTY_READ" and f"of {named}," in str(error)
+    assert "GRANT VIEW DEFINITION" in remedy(error) and "isolation: read_committed" in remedy(error)
+    assert read(at(isolation="read_committed"), source) == ROWS
+
+
+def test_what_reads_no_table_or_is_not_loaded_needs_no_grant(peer, at):
+    peer.script = catalogue(f=described_as("FN", reads_tables=0)) | SELECT_ONLY
+    assert read(at(), CALLING) == ROWS
+    peer.script = catalogue(t=computed(None))
+    with database.open_reader(TABLE.model_copy(update={"columns": ("id",)}), at()) as reader:
+        assert reader.count(None) == len(ROWS)
+
+
+def test_a_hint_behind_a_computed_column_is_refused(peer, at):
+    peer.script = catalogue(**LOOKUP, f=function("SELECT 1 FROM u (NOLOCK)"))
+    assert "NOLOCK in dbo.f" in str(refusal(read, at()))
+
+
+@pytest.mark.parametrize(
+    ("table", "answers", "code"),
+    [
+        ("u", {}, None),
+        ("u", {r"SHOW_STATISTICS \(N'\[dbo\]\.\[u\]": DENIED}, "ROW_SECURITY"),
+        ("u", MASKED | {"is_masked": lambda sql: [("pay", 1)] * ("[u]" in sql)}, "MASKED"),
+        ("other.dbo.u", {}, "ROW_SECURITY"),
+    ],
+)
+def test_without_plans_the_tables_behind_a_computed_column_need_proof(
+    peer, at, table, answers, code
+):
+    objects = catalogue(**LOOKUP, f=function(f"SELECT 1 FROM {table}"))
+    peer.script = answers | SELECT_ONLY | objects
+    if code:
+        error = refusal(read, at())
+        assert error.code == f"DPONE_SOURCE_{code}" and "GRANT SHOWPLAN" in remedy(error)
+        peer.script = objects
+    assert read(at()) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("view", "shown", "named"),
+    [
+        (described_as("V", "SELECT * FROM far.shop.dbo.t"), plan(), "far.shop.dbo.t in dbo.t"),
+        (described_as("V", encrypted=1), plan(), "for dbo.t"),
+        (described_as("V"), '<RelOp PhysicalOp="Remote Query"/>' + plan(), "behind dbo.t"),
+    ],
+    ids=["linked", "encrypted", "hidden"],
+)
+def test_what_no_grant_shows_is_read_only_with_every_declaration(peer, at, view, shown, named):
+    peer.script, peer.plan = catalogue(t=view), shown
+    options = {"isolation": "read_committed"}
+    for option, code in (("row_security", "ROW_SECURITY"), ("masked_values", "MASKED")):
+        error = refusal(read, at(**options), QUERY)
+        assert error.code == f"DPONE_SOURCE_{code}" and named in str(error)
+        options[option] = "true"
+    assert read(at(**options), QUERY) == ROWS
+    del options["isolation"]
+    assert refusal(read, at(**options), QUERY).code == "DPONE_SOURCE_DIRTY_READ"
 
 
 @pytest.mark.parametrize(

@@ -375,6 +375,23 @@ def test_a_dirty_read_is_refused_wherever_its_hint_stands(mssql):
     assert mssql.sql("$.dirty") in str(error)
 
 
+@pytest.mark.parametrize("where", ["function", "bare name", "other database"])
+def test_a_hint_that_is_added_behind_a_source_is_refused(mssql, where):
+    owner = mssql.at(scratch_database(snapshots=False)) if where == "other database" else mssql
+    if owner is not mssql:
+        owner.execute(f"CREATE SCHEMA {owner.schema}")
+    function = "CREATE FUNCTION $.f () RETURNS int AS BEGIN RETURN (SELECT MAX(id) FROM {}) END"
+    view = "CREATE VIEW $.w AS WITH c AS (SELECT id FROM $.t {}) SELECT id FROM c"
+    owner.execute("CREATE TABLE $.t (id int); INSERT INTO $.t VALUES (7)", view.format(""))
+    owner.execute(function.format("w" if where == "bare name" else "$.w"))
+    sql = f"SELECT id FROM {owner.endpoint.database}.$.w" if owner is not mssql else "SELECT $.f() AS id"  # fmt: skip
+    source, endpoint = query(mssql, sql), mssql.at(isolation="serializable").endpoint
+    assert read(mssql, source, endpoint) == [(7,)]
+    owner.execute("DROP VIEW $.w", view.format("WITH (NOLOCK)"))
+    error = refusal(mssql, source, endpoint)
+    assert error.code == "DPONE_SOURCE_DIRTY_READ" and mssql.sql("$.w, a read") in str(error)
+
+
 @pytest.mark.parametrize("more", ["", ", CAST(n AS nvarchar(max)) AS long"], ids=["short", "max"])
 def test_an_error_among_the_rows_fails_the_read(mssql, more):
     mssql.execute(f"SELECT n INTO $.t FROM {numbers(1000)}")
@@ -462,6 +479,26 @@ def test_any_password_logs_in_and_refusals_are_told_apart(mssql):
     ]
 
 
+def test_a_view_of_a_view_that_the_user_cannot_see_is_refused_unless_declared(mssql):
+    mssql.execute(
+        "CREATE TABLE $.t (id int); CREATE TABLE $.u (id int); INSERT INTO $.t VALUES (1)",
+        "CREATE VIEW $.dirty AS SELECT id FROM $.t WITH (NOLOCK)",
+        "CREATE VIEW $.v AS SELECT id FROM $.dirty",
+    )
+    with login(mssql, "Throwaway-1") as user:
+        mssql.execute(*(f"GRANT SELECT ON $.{name} TO {user.username}" for name in "tv"))
+        source = table(mssql, predicate=mssql.sql("id IN (SELECT id FROM $.v)"))
+        user = declaring(user, "row_security", "masked_values")
+        error = refusal(mssql, source, user)
+        assert error.code == "DPONE_SOURCE_DIRTY_READ" and mssql.sql("$.v, and so") in str(error)
+        accepting = replace(user, options={**user.options, "isolation": "read_committed"})
+        assert read(mssql, source, accepting) == [(1,)]
+        if not mssql.babelfish:
+            mssql.execute(f"GRANT VIEW DEFINITION TO {user.username}")
+            assert mssql.sql("NOLOCK in $.dirty") in str(refusal(mssql, source, user))
+        mssql.execute("DROP VIEW $.v", "DROP VIEW $.dirty")
+
+
 def test_a_masked_column_is_refused_until_the_user_may_unmask_it(mssql):
     needs_sql_server(mssql, "data masking")
     mssql.execute(
@@ -497,6 +534,7 @@ def test_masks_behind_a_view_or_query_are_refused_unless_declared(mssql, grant):
         rights = [f"SELECT ON $.{name}" for name in "tuv"] + [grant] * bool(grant)
         mssql.execute(*(f"GRANT {right} TO {user.username}" for right in rights))
         assert read(mssql, query(mssql, "SELECT id FROM $.u"), user) == [(1,)]
+        mssql.execute(f"GRANT VIEW DEFINITION ON $.v TO {user.username}")
         user = declaring(user, "row_security")
         for source in sources:
             assert refusal(mssql, source, user).code == "DPONE_SOURCE_MASKED"
@@ -527,6 +565,7 @@ def test_a_policy_on_any_table_that_is_read_is_refused_unless_declared(mssql, gr
     with login(mssql, "Throwaway-1") as user:
         rights = [f"SELECT ON $.{name}" for name in "tuv"] + [grant] * bool(grant)
         mssql.execute(*(f"GRANT {right} TO {user.username}" for right in rights))
+        mssql.execute(f"GRANT VIEW DEFINITION ON $.v TO {user.username}")
         mssql.execute("CREATE SECURITY POLICY $.p ADD FILTER PREDICATE $.f(id) ON $.t")
         try:
             for source in sources:

@@ -8,7 +8,7 @@ from dpone.contracts.errors import DponeError
 from dpone.contracts.model import sha256
 from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources import lookback
-from dpone.runtime.sources.mssql.isolation import Reach
+from dpone.runtime.sources.mssql.dependencies import Reach
 from dpone.runtime.sources.mssql.session import SqlServerSession
 
 _REFUSALS = (

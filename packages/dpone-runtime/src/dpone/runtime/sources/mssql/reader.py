@@ -18,6 +18,7 @@ from dpone.runtime.sources.mssql import (
     batches,
     concealed,
     connection,
+    dependencies,
     history,
     isolation,
     metadata,
@@ -81,7 +82,12 @@ class SqlServerReader:
             self._relation = tsql.nested(source.sql)
             session.works_on(" or ".join(dict.fromkeys(tsql.sources(source.sql))) or "a table")
         tsql.tokens(source.predicate or "")  # Alone, its parentheses must match too.
-        self._reach = isolation.inspect(session, select(["*"], self._relation, self._conditions))
+        used = [tsql.name(f.name) for f in fields if self._loads(f.name) or f.name == source.cursor]
+        self._reads = dependencies.trace(
+            session, select(used or ["1"], self._relation, self._conditions)
+        )
+        isolation.refuse_hints(self._reads)
+        self._reach = self._reads.reach
         self._is_table = bool(fields)
         fields = fields or metadata.query_fields(session, self._relation)
         self._fields = {field.name: field for field in fields}
@@ -129,7 +135,7 @@ class SqlServerReader:
             now = utc if kind == "datetimeoffset" else min(local, utc)
             return f"{now:%Y-%m-%d}" if kind == "date" else f"{now:%Y-%m-%d %H:%M:%S}"
         # Each database has a counter of its own.
-        if kind == "rowversion" and self._reach == isolation.Reach.THIS_DATABASE:
+        if kind == "rowversion" and self._reach == dependencies.Reach.THIS_DATABASE:
             rows = self._session.query(_ROWVERSION)
             return str(rows[0][0] % 2**64 - 1) if rows else None
         return None
@@ -144,7 +150,7 @@ class SqlServerReader:
         texts = [field for field in fields if field.rule.free_text]
         replaced: Counter[ServerColumn] = Counter()
         plain = select([tsql.name(field.name) for field in fields], *self._plain)
-        concealed.refuse(self._session, self._endpoint, plain, self._reach, self._is_table)
+        concealed.refuse(self._session, self._endpoint, plain, self._reads, self._is_table)
         # Two statements make one read only if no row can change between them.
         divisible = self._begin() != "READ COMMITTED" and self._is_table
         for part, conditions in by_size(fields) if divisible else [(fields, [])]:
@@ -175,6 +181,7 @@ class SqlServerReader:
     def _begin(self) -> str:
         """As late as can be, so that the snapshot holds every row below the ceiling."""
         if not self._level:
+            isolation.refuse_unseen(self._endpoint, self._reads)
             self._level = isolation.level(self._session, self._endpoint, self._reach, self.estimate)
             self._session.command(f"SET TRANSACTION ISOLATION LEVEL {self._level}")
             self._session.command("BEGIN TRANSACTION")

@@ -19,6 +19,7 @@ _UNSAFE_HINTS = {
     "READCOMMITTEDLOCK",
     "REPEATABLEREAD",
 }
+_EXTERNAL = {"OPENQUERY", "OPENROWSET", "OPENDATASOURCE", "EXEC", "EXECUTE"}
 
 
 class Relation(NamedTuple):
@@ -111,13 +112,34 @@ def sources(sql: str) -> Iterator[str]:
 def functions(sql: str) -> Iterator[str]:
     """The names that are called with a schema, as a user's scalar function must be."""
     for token, following in pairwise(tokens(sql)):
-        if following.text == "(" and _dots(token.text):
+        if following.text == "(" and len(parts(token.text)) > 1:
             yield token.text
 
 
-def names_database(dotted: str) -> bool:
-    return _dots(dotted) > 1
+def external(sql: str) -> Iterator[str]:
+    """What the text reads from another server, or runs by EXECUTE."""
+    called = set(functions(sql))
+    yield from (name for name in sources(sql) if len(parts(name)) > 3 and name not in called)
+    for token, following, third in zip(*(tokens(sql)[n:] for n in range(3)), strict=False):
+        if token.word in _EXTERNAL and following.word != "AS" and third.word != "BULK":
+            yield token.word
 
 
-def _dots(dotted: str) -> int:
-    return sum(token.word == "." for token in tokenize(dotted, "mssql"))
+def may_read(sql: str, column: str) -> bool:
+    """Whether the text names the column, or has a `*` that stands for every column."""
+    found = tokenize(sql, "mssql")
+    return any((token.name or "").lower() == column.lower() for token in found) or any(
+        star.word == "*" and (after.word in (",", "FROM") or call.word.endswith("CHECKSUM"))
+        for call, star, after in zip(found[:1] + found, found[1:], found[2:], strict=False)
+    )
+
+
+def parts(dotted: str) -> list[str]:
+    """Without their quotes. The schema of `database..table` is empty."""
+    found = [""]
+    for token in tokenize(dotted, "mssql"):
+        if token.word == ".":
+            found.append("")
+        else:
+            found[-1] += token.value
+    return found
