@@ -60,6 +60,8 @@ class Session:
             inserting.add_done_callback(lambda _: os.close(outlet))
             with suppress(BrokenPipeError), os.fdopen(inlet, "wb") as pipe:
                 pipe.writelines(data)
+        if inserting.exception():
+            self.query("SELECT 1")  # This engine lists a failed statement until the next one.
         inserting.result()
 
 

@@ -183,9 +183,10 @@ def test_a_bucket_that_fails_part_way_changes_nothing(dw, s3, monkeypatch, fault
 
 
 @embedded
-@pytest.mark.parametrize("path", ["t/**/*.parquet", "t/day=1/*.parquet"])
+@pytest.mark.parametrize("path", ["t/**/*.parquet", "t/day=1/*.parquet", "t/*.parquet"])
 def test_a_delta_table_is_refused(dw, s3, monkeypatch, path):
-    s3.put("prod/t/day=1/a.parquet", parquet(id=[1]))
+    for key in ("prod/t/day=1/a.parquet", "prod/t/a.parquet"):
+        s3.put(key, parquet(id=[1]))
     for folder_and_marker in ("prod/t/spark.parquet/", "prod/t/spark.parquet/_SUCCESS"):
         s3.put(folder_and_marker, "")
     dw.load(step(lake(path)))

@@ -21,6 +21,7 @@ from dpone.runtime.clickhouse.client import ClickHouseError
 from dpone.runtime.clickhouse.connect import connect
 from dpone.runtime.clickhouse.settings import GUARDS
 from dpone.runtime.connections.url import from_url
+from testbed.clickhouse import User, listener
 from testbed.fixtures_clickhouse import empty_server
 
 TABLE = Table(schema_name="d", name="t")
@@ -162,7 +163,7 @@ def test_batches_gather_into_few_parts_and_twins_are_kept(client, monkeypatch):
     client.command("SYSTEM STOP MERGES d.t")
     client.insert(TABLE, [])
     client.insert(TABLE, [pa.record_batch({"n": [1] * rows}) for rows in [0, *[128] * 16, 2048]])
-    assert client.query("SELECT count(), uniqExact(_part) FROM d.t") == [(4096, 4)]
+    assert client.query("SELECT count(), uniqExact(_part) FROM d.t") == [(4096, 5)]
 
 
 @pytest.mark.parametrize("bad", [0, 1, 2, 3])
@@ -178,6 +179,19 @@ def test_an_error_in_any_part_fails_the_insert_and_leaves_the_session_usable(
     assert client.query("SELECT count() FROM system.processes WHERE query_kind = 'Insert'") == [
         (0,)
     ]
+
+
+@pytest.mark.parametrize("scheme", ["http", "clickhouse"])
+def test_a_user_with_one_session_inserts_every_part(monkeypatch, scheme):
+    monkeypatch.setattr(feed, "PART_ROWS", 1024)
+    with (
+        listener({"single_user": User({"max_sessions_for_user": 1})}) as server,
+        closing(connect(from_url("warehouse", server.url(scheme, "single_user")))) as client,
+    ):
+        client.command("CREATE DATABASE d")
+        create(client, {"n": "Int64"})
+        client.insert(TABLE, [pa.record_batch({"n": range(4096)})])
+        assert client.query("SELECT count(), uniqExact(n) FROM d.t") == [(4096, 4096)]
 
 
 def test_an_insert_may_span_over_a_hundred_partitions(client):

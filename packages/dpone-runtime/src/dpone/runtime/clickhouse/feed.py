@@ -7,7 +7,6 @@ would cost it as much again as the insert.
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
 from threading import Condition
 from typing import Generic, NamedTuple, TypeVar
 
@@ -23,7 +22,8 @@ PART_BYTES = 128 << 20
 # A server gives up on a request that is silent for 30 seconds.
 OPEN_SECONDS = 10.0
 _LEAST_CHUNK, _MOST_CHUNK = 1 / 128, 1 / 8
-_MOST_WAITING = 3 / 4  # The source reads this far ahead while the server writes a part.
+_FIRST_PART = 1 / 2  # The server has little to do until it has a whole part.
+_MOST_WAITING = 3 / 8  # The source reads this far ahead while the server writes a part.
 _ARRAY_BYTES = 512  # What Arrow spends on an array, however few values it has.
 
 
@@ -47,19 +47,15 @@ def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def parts(tables: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
-    """The chunks, in runs that each fill a statement."""
+def in_parts(tables: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:
+    """Each chunk with the number of its part. A part fills one statement."""
     number, filled = 0, 0.0
-
-    def part_of(chunk: pa.Table) -> int:
-        nonlocal number, filled
+    for chunk in tables:
         share = _share(chunk)
-        if filled and filled + share > 1:
+        if filled and filled + share > (1 if number else _FIRST_PART):
             number, filled = number + 1, 0.0
         filled += share
-        return number
-
-    return (part for _, part in groupby(tables, part_of))
+        yield number, chunk
 
 
 def _share(rows: pa.Table | pa.RecordBatch) -> float:
@@ -110,15 +106,14 @@ class Feed(Generic[Layout]):
             self.end(discard=True)
 
     def _statement(self, layout: Layout) -> Iterator[pa.Table]:
-        deadline, filled = time.monotonic() + OPEN_SECONDS, 0.0
-        while filled < 1:
+        deadline = time.monotonic() + OPEN_SECONDS
+        while True:
             with self._changed:
                 first = self._next(deadline - time.monotonic())
-                if not first or first.layout != layout or (filled and filled + first.share > 1):
+                if not first or first.layout != layout:
                     return
                 self._waiting.popleft()
                 self._changed.notify_all()
-            filled += first.share
             yield first.chunk
 
     def _next(self, seconds: float | None) -> _Waiting[Layout] | None:

@@ -5,8 +5,9 @@ import re
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from dpone.contracts.plan import Table
 from dpone.runtime.clickhouse import errors, settings
 from dpone.runtime.clickhouse import sql as text
 from dpone.runtime.clickhouse.client import ClickHouseError
-from dpone.runtime.clickhouse.feed import Feed, chunks, parts
+from dpone.runtime.clickhouse.feed import Feed, chunks, in_parts
 from dpone.runtime.clickhouse.insert import Inserter, Layout
 from dpone.runtime.clickhouse.transport import Transport
 from dpone.runtime.interrupts import in_background, wait_for_any
@@ -39,7 +40,7 @@ class Session:
         self._transport = transport
         self._readonly = readonly
         self._running: Future[Any] | None = None
-        self._feed: Feed[Layout] | None = None
+        self._feed: Feed[tuple[int, Layout]] | None = None
         self._streaming: Generator[pa.RecordBatch] | None = None
         try:
             self._settings = self._call(self._greet)
@@ -63,17 +64,15 @@ class Session:
         types: Mapping[str, str] | None = None,
     ) -> None:
         types = types or dict(row[:2] for row in self.query(f"DESCRIBE TABLE {text.table(table)}"))
-        # The embedded engine writes a part on one core, while a second session takes the next.
-        in_turns = self.endpoint.embedded and self.memory >= settings.AMPLE_MEMORY
+        # A server writes a part on one core, while a second session takes the next.
+        in_turns = self.memory >= settings.AMPLE_MEMORY
         with self._cancelling(), ExitStack() as stack:
-            sessions, rows = [self], chunks(batches)
-            for number, part in enumerate(parts(rows) if in_turns else [rows]):
-                if number == 1:
-                    other = Session(type(self._transport)(self.endpoint), readonly=self._readonly)
-                    stack.callback(other.close)
-                    stack.enter_context(other._cancelling())
-                    sessions.append(other)
-                sessions[number % 2]._send(table, types, part)
+            sessions = [self]
+            for turn, rows in groupby(in_parts(chunks(batches)), lambda each: each[0] * in_turns):
+                if turn == 1:
+                    with suppress(ClickHouseError):  # The user may be allowed only one.
+                        sessions.append(stack.enter_context(self._second_session()))
+                sessions[turn % len(sessions)]._send(table, types, rows)
             for session in sessions:
                 session._end_feed()
 
@@ -124,17 +123,25 @@ class Session:
                 message = "The statement would write, and this session is read-only."
                 raise errors.error(errors.READ_ONLY, self.endpoint, message, 164)
 
-    def _send(self, table: Table, types: Mapping[str, str], part: Iterable[pa.Table]) -> None:
-        """Returns once the rows are on their way."""
+    @contextmanager
+    def _second_session(self) -> Iterator["Session"]:
+        other = Session(type(self._transport)(self.endpoint), readonly=self._readonly)
+        with closing(other), other._cancelling():
+            yield other
+
+    def _send(
+        self, table: Table, types: Mapping[str, str], rows: Iterable[tuple[int, pa.Table]]
+    ) -> None:
+        """Returns once the chunks are on their way. Each comes with the number of its part."""
         self._end_feed()
         inserter = Inserter(self._transport, table, types, self._settings.insert)
-        for chunk in part:
-            prepared = inserter.prepare(chunk)
+        for part, chunk in rows:
+            layout, plain = inserter.prepare(chunk)
             if self._feed is None:
                 self._end_stream()
                 self._feed = Feed()
-                self._start(partial(self._feed.drain, inserter.write))
-            if not self._feed.put(*prepared):
+                self._start(partial(self._feed.drain, lambda of, some: inserter.write(of[1], some)))
+            if not self._feed.put((part, layout), plain):
                 self._end_feed()  # Raises the statement's error.
         if self._feed:
             self._feed.end()

@@ -46,7 +46,7 @@ class Bucket:
         self._pool, self._lock = ThreadPoolExecutor(REQUESTS), threading.Lock()
         self._pieces: dict[Piece, tuple[Future[pa.Buffer], int]] = {}
         self._held = 0
-        self._listed: list[PurePosixPath] = []  # Folders in which every name is known.
+        self._listed: list[PurePosixPath] = []  # Folders known to hold only the `_table_files`.
         self._table_files = defaultdict[PurePosixPath, list[str]](list)
 
     def close(self) -> None:
@@ -68,6 +68,9 @@ class Bucket:
             else:
                 found = obstore.list_with_delimiter(self._client, start)
                 files = [self._file(meta) for meta in found["objects"]]
+                # This listing shows which of a table's own folders are not there.
+                absent = TABLE_FOLDERS - {PurePosixPath(n).name for n in found["common_prefixes"]}
+                self._listed += [self.root / pattern.folder / name for name in absent]
         if pattern.is_deep:
             self._listed.append(self.root / pattern.folder)
             for folder, _, name in (file.key.rpartition("/") for file in files):

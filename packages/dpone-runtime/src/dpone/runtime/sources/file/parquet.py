@@ -38,7 +38,7 @@ _PLAINER = {
     pa.date64(): pa.date32(),
 }
 _FLOAT = re.compile(r"\b(float|double)\b")
-_BATCH_BYTES, _BATCH_ROWS, _PROBE_ROWS = 4 * BLOCK_BYTES, 1 << 16, 16
+_BATCH_BYTES, _BATCH_ROWS, _PROBE_ROWS = 4 * BLOCK_BYTES, 1 << 17, 16
 _SHARING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 _FOOTERS_AT_ONCE, _SMALL_BYTES = 8, 8 << 20
 # Bytes in memory need no buffer. Each read of a stream that is not Arrow's own may be a request.
@@ -135,8 +135,7 @@ class ParquetFiles(Guessing[pa.Schema]):
 @contextmanager
 def _open(file: File, int96_unit: str = "us") -> Iterator[pq.ParquetReader]:
     with file.open_seekable() as stream:
-        # Arrow's own allocator would hold 70 MB more, and keep asking the kernel for fresh pages.
-        parquet = pq.ParquetReader(pa.system_memory_pool())
+        parquet = pq.ParquetReader()
         parquet.open(
             stream,
             buffer_size=_BUFFER_BYTES.get(type(stream), 2 << 20),
@@ -160,8 +159,7 @@ def _batches(file: File, parquet: pq.ParquetReader, names: set[str]) -> Iterator
     for group in range(parquet.num_row_groups):
         if parquet.metadata.row_group(group).num_rows:
             rows = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(parquet, group, leaves))
-            # One thread keeps ahead of an insert. More would only take CPU time and memory.
-            yield from parquet.iter_batches(max(rows, 1), [group], leaves, use_threads=False)
+            yield from parquet.iter_batches(max(rows, 1), [group], leaves)
 
 
 def _row_bytes(parquet: pq.ParquetReader, group: int, leaves: list[int]) -> int:
