@@ -1,6 +1,8 @@
 """The reference pages are what the code generates."""
 
 import re
+import tomllib
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -24,6 +26,13 @@ def test_links_within_a_page_lead_to_its_headings(pages):
         headings = [re.sub(r"[^\w -]", "", h.lower()) for h in re.findall(r"(?m)^#+ (.*)", text)]
         assert len(set(headings)) == len(headings)
         assert set(re.findall(r"\(#(.*?)\)", text)) <= {h.replace(" ", "-") for h in headings}
+
+
+def test_every_written_meaning_is_on_the_page():
+    root = Path(references.__file__).parents[1]
+    meanings = tomllib.loads((root / "tools/error_meanings.toml").read_text("utf-8"))
+    page = (root / "docs/reference-errors.md").read_text("utf-8")
+    assert [code for code in meanings if f"`DPONE_{code}`" not in page] == []
 
 
 def test_new_codes_are_listed_with_their_statuses_and_messages(tmp_path):

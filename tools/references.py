@@ -150,9 +150,7 @@ def errors(packages: Path) -> Iterator[str]:
         statuses = ", ".join(str(each.value or "warning") for each in sorted(found.statuses))
         words = code.removeprefix("DPONE_")
         told = found.messages[0] if found.messages else f"{words.replace('_', ' ').capitalize()}."
-        rows.append((f"`{code}`", statuses or "1", meanings.pop(words, told)))
-    if meanings:
-        raise SystemExit(f"error_meanings.toml has codes that no source has: {', '.join(meanings)}")
+        rows.append((f"`{code}`", statuses or "1", meanings.get(words, told)))
     yield "# Error codes"
     yield (
         "Each error has a code, a message that names the cause, and a next step. With"

@@ -65,14 +65,13 @@ class Session:
     ) -> None:
         types = types or dict(row[:2] for row in self.query(f"DESCRIBE TABLE {text.table(table)}"))
         # A server writes a part on one core, while a second session takes the next.
-        in_turns = self.memory >= settings.AMPLE_MEMORY
+        in_turns = self._settings.allows_two_inserts
         with self._cancelling(), ExitStack() as stack:
             sessions = [self]
             for turn, rows in groupby(in_parts(chunks(batches)), lambda each: each[0] * in_turns):
                 if turn == 1:
-                    with suppress(ClickHouseError):  # The user may be allowed only one.
-                        sessions.append(stack.enter_context(self._second_session()))
-                sessions[turn % len(sessions)]._send(table, types, rows)
+                    sessions.append(stack.enter_context(self._second_session()))
+                sessions[turn % 2]._send(table, types, rows)
             for session in sessions:
                 session._end_feed()
 

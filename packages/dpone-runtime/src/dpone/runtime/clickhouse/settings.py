@@ -84,6 +84,7 @@ ROOM = {
 QUICK = {"output_format_parallel_formatting": "0"}
 # Each cap, and how many statements of a run may share it.
 _MEMORY_CAPS = {"max_memory_usage": 1, "max_memory_usage_for_user": 4}
+_CONCURRENCY_CAPS = ("max_sessions_for_user", "max_concurrent_queries_for_user")
 # What a statement plans to use at most. Past it, more memory saves little time.
 AMPLE_MEMORY = 2 << 30
 # These would change what users' SQL means, so only the statements of `insert` carry them.
@@ -101,6 +102,7 @@ class Settings(NamedTuple):
     session: dict[str, str]
     insert: dict[str, str]
     memory: int
+    allows_two_inserts: bool
 
 
 class _Known(NamedTuple):
@@ -130,7 +132,7 @@ def negotiate(transport: Transport, *, readonly: bool) -> Settings:
     read_only = {"readonly": "2"} if readonly else {}
     wanted = {**transport.preferences, **ROOM, **QUICK, **own, **GUARDS, **read_only}
     asked = [*wanted, *INSERT_GUARDS, *CLOUD_GUARDS, *_MEMORY_CAPS, *_within(AMPLE_MEMORY)]
-    known = _ask(transport, [*asked, "cloud_mode", _DDL_TIMEOUT])
+    known = _ask(transport, [*asked, *_CONCURRENCY_CAPS, "cloud_mode", _DDL_TIMEOUT])
     if known["cloud_mode"].value == "1":
         wanted |= CLOUD_GUARDS
     if wanted.get(_DDL_TIMEOUT, known[_DDL_TIMEOUT].value) == "0":
@@ -168,7 +170,9 @@ def negotiate(transport: Transport, *, readonly: bool) -> Settings:
                 f"The user of connection {endpoint.name} is held to {name} = {known[name].value},"
                 f" under which a result can lack rows. It needs to be able to set it to {value}.",
             )
-    return Settings(session, settable(INSERT_GUARDS), min(memory, AMPLE_MEMORY))
+    uncapped = all(own.get(cap, known[cap].value) == "0" for cap in _CONCURRENCY_CAPS)
+    ample = uncapped and memory >= AMPLE_MEMORY
+    return Settings(session, settable(INSERT_GUARDS), min(memory, AMPLE_MEMORY), ample)
 
 
 def _within(memory: int) -> dict[str, int]:
