@@ -76,11 +76,13 @@ def limit(default: int, help: str) -> Callable[[Function], Function]:
 
 
 def _moment(_ctx: click.Context, _param: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
     from dpone.manifest.grammar.values import moment
     from dpone.manifest.reading.problems import Invalid
 
     try:
-        return None if text is None else moment(text)
+        return moment(text)
     except Invalid as error:
         raise click.BadParameter(f"{error} {error.fix}") from None
 
