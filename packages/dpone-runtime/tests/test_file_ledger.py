@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
+import uuid
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -110,11 +110,67 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
     assert dw.rows() == ["1|in/done/a.csv", "2|in/b.csv", "2|in/c.csv"]
 
 
+def spark(number):
+    return f"part-00000-{uuid.uuid5(uuid.NAMESPACE_URL, str(number))}-c000.csv"
+
+
+@embedded
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (spark(1), spark(2)),
+        ("small.csv", spark(2)),
+        (spark(1), "compacted.csv"),
+        ("20250105_031500_00007_abcde_0.csv", "20250106_031500_00002_fghij_0.csv"),
+        (f"day=5/{'5e' * 16}-0.csv", f"day=5/{'f7' * 16}-0.csv"),
+    ],
+)
+def test_an_append_stops_at_a_folder_that_was_rewritten_under_new_names(dw, old, new):
+    put(dw, **{old: "id / 1"})
+    dw.load(APPEND)
+    (dw.folder / "in" / old).unlink()
+    put(dw, **{new: "id / 1 / 2"})
+    assert old in dw.refuse(APPEND, "DPONE_FILE_AMBIGUOUS").message
+    dw.load(APPEND, full_refresh=True, drop_archived=True)
+    dw.load(APPEND)
+    assert dw.rows("id") == ["1", "2"]
+
+
+@embedded
+def test_an_append_that_ran_in_the_middle_of_a_compaction_stops_after_it(dw):
+    put(dw, **{spark(1): "id / 1"})
+    dw.load(APPEND)
+    put(dw, **{spark(2): "id / 1 / 2"})
+    dw.load(APPEND)
+    (dw.folder / "in" / spark(1)).unlink()
+    dw.refuse(APPEND, "DPONE_FILE_AMBIGUOUS")
+    assert dw.load(append(file("in/**/*.csv", keep_archived=True))).rows_read == 0
+    assert dw.rows("id") == ["1", "1", "2"]
+
+
+@embedded
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (f"day=5/{spark(1)}", f"day=6/{spark(2)}"),
+        (f"{uuid.UUID(int=3**80)}.csv", f"{uuid.UUID(int=3**79)}.csv"),
+        ("shop=1/20250105031500123456.csv", "shop=1/20250106031500123456.csv"),
+        ("part-0.csv", "part-1.csv"),
+    ],
+)
+def test_a_delivery_after_an_archived_one_is_no_rewrite(dw, old, new):
+    put(dw, **{old: "id / 1"})
+    dw.load(APPEND)
+    (dw.folder / "in" / old).unlink()
+    put(dw, **{new: "id / 1 / 2"})
+    dw.load(APPEND)
+    assert dw.rows("id") == ["1", "1", "2"]
+
+
 @embedded
 def test_a_merge_never_lets_an_old_file_undo_a_later_one_that_has_gone(dw):
     put(dw, a="id,v / 1,old / 2,old")
     dw.load(merge(FILES))
-    time.sleep(1)  # The ledger has whole seconds.
     put(dw, b="id,v / 1,new")
     dw.load(merge(FILES))
     (dw.folder / "in/b.csv").unlink()

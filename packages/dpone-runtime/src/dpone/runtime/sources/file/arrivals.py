@@ -31,7 +31,7 @@ def find_arrivals(
 ) -> Arrivals:
     """Only a file with a new version is opened, and only to tell `by_content` if it has changed."""
     ledger, unread, moved, doubted = dict(before), [], {}, {}
-    now = f"{datetime.now(UTC):%F %T}"
+    now = f"{datetime.now(UTC):%F %T.%f}"
     names, gone = {file.key for file in listed}, defaultdict[str, list[str]](list)
     for name in before.keys() - names:
         gone[before[name].checksum].append(name)

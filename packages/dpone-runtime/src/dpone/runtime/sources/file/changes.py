@@ -15,6 +15,7 @@ from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals
 from dpone.runtime.sources.file.files import ROW_FILE
+from dpone.runtime.sources.file.gone import GoneFiles
 from dpone.runtime.sources.file.ledger import Ledger
 from dpone.runtime.sources.file.masked import (
     require_no_mask_on_paths,
@@ -60,10 +61,11 @@ class FileChanges:
             due = {file.key for file in self._arrivals.unread}
             due |= self._arrivals.moved.keys() if self._appends else set()
             reader.chosen = [file for file in reader.listed if file.key in due]
+        self._gone = GoneFiles(reader, self._table, self._before, self._arrivals)
         if load.accumulates and load.replaces and not load.options.drop_archived:
-            self._refuse_to_drop_archived()
-        if self._appends and not load.replaces and self._arrivals.doubted:
-            self._refuse_possible_copies()
+            self._gone.refuse_to_drop(self._rows_by_file() if self._appends else ())
+        if self._appends and not load.replaces:
+            self._gone.refuse_doubling(self._rows_by_file)
 
     @property
     def _is_partial(self) -> bool:
@@ -101,9 +103,9 @@ class FileChanges:
     ) -> Read:
         """A file that was loaded has no values for a new column, so `since` makes no difference."""
         reader, read = self._reader, self._scan.read(fields, None, interval)
-        read = replace(
-            read, checkpoint=lambda _: self._checkpoint(), on_update=self._refuse_undoing
-        )
+        read = replace(read, checkpoint=lambda _: self._checkpoint())
+        if not self._load.options.drop_archived:
+            read = replace(read, on_update=self._gone.refuse_undoing)
         if self._appends and self._load.incremental and ROW_FILE in (f.name for f in fields):
             read = replace(read, parts=self._parts())
         if self._is_partial:
@@ -213,61 +215,6 @@ class FileChanges:
                     stage="publish",
                     exit_code=Exit.OK,
                 )
-            )
-
-    def _refuse_possible_copies(self) -> None:
-        """A bucket gives a renamed object a new time, so it looks like an equal delivery."""
-        held = self._rows_by_file()
-        for name, old in self._arrivals.doubted.items():
-            if self._reader.owner + old in held:
-                raise failure(
-                    "DPONE_FILE_AMBIGUOUS",
-                    f"{name} may be {old}, which is loaded and has gone, under another name.",
-                    f"If it is, move {name} out of source.path; its rows stay. If it is another"
-                    f" delivery, put {old} back for one run.",
-                    stage="read",
-                    exit_code=Exit.SAFETY,
-                )
-
-    def _refuse_undoing(self) -> None:
-        """With no cursor, a file that is read again would win over a later one that has gone."""
-        reader, before, now = self._reader, self._before, self._arrivals
-        gone = now.ledger.keys() - {file.key for file in reader.listed}
-        is_ordered = reader.source.cursor or reader.source.interval_paths
-        if not gone or is_ordered or self._load.options.drop_archived:
-            return
-        later = max(gone, key=lambda name: before[name].loaded_at)
-        for name in (file.key for file in reader.chosen):
-            was = before.get(now.moved.get(name, name))
-            is_same = was and was.checksum == now.ledger[name].checksum
-            if was and is_same and was.loaded_at < before[later].loaded_at:
-                raise failure(
-                    "DPONE_FILE_AMBIGUOUS",
-                    f"{name} is read again and would change rows of {self._table}, which may be"
-                    f" those of {later}. That was loaded after it, and has gone.",
-                    f"To keep the table's rows, move {name} out of source.path too. To load only"
-                    " the files that are there, run with --full-refresh --drop-archived.",
-                    stage="gates",
-                    exit_code=Exit.SAFETY,
-                )
-
-    def _refuse_to_drop_archived(self) -> None:
-        there = {*(file.key for file in self._reader.listed), *self._arrivals.moved.values()}
-        held = self._rows_by_file() if self._appends else {}
-        gone = sorted(
-            name or "files that were loaded before the ledger began"
-            for name in held or self._before
-            if name not in there
-        )
-        if gone:
-            more = f" and {len(gone) - _SHOWN:,} more" if len(gone) > _SHOWN else ""
-            raise failure(
-                "DPONE_FILES_ARCHIVED",
-                f"--full-refresh would drop from {self._table} the rows of files that this run"
-                f" does not find: {', '.join(gone[:_SHOWN])}{more}.",
-                "Put the files back, or add --drop-archived to give up their rows.",
-                stage="read",
-                exit_code=Exit.SAFETY,
             )
 
 
