@@ -110,6 +110,13 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
     assert dw.rows() == ["1|in/done/a.csv", "2|in/b.csv", "2|in/c.csv"]
 
 
+@embedded
+def test_a_value_that_does_not_fit_is_traced_to_its_file(dw):
+    put(dw, a="id / 1", b="id / 500", c="id / 2")
+    load = append(FILES, column_types={"id": "UInt8"})
+    assert dw.refuse(load, "DPONE_VALUE_OUT_OF_RANGE").path == "in/b.csv"
+
+
 def spark(number):
     return f"part-00000-{uuid.uuid5(uuid.NAMESPACE_URL, str(number))}-c000.csv"
 

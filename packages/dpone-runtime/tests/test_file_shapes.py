@@ -386,6 +386,14 @@ def test_an_array_may_be_cut_anywhere(load, monkeypatch, size):
     assert [json.loads(text) for text in table["j"]] == [[{"a": None}]] * 4
 
 
+@pytest.mark.parametrize("size", [3, 7, 1000])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_indented_objects_are_rows(load, monkeypatch, size, newline):
+    monkeypatch.setattr(files, "BLOCK_BYTES", size)
+    text = "\n".join(json.dumps({"n": n, "s": "}\n{"}, indent=2) for n in range(2))
+    assert load(text.replace("\n", newline), **JSON) == {"n": [0, 1], "s": ["}\n{"] * 2}
+
+
 def test_a_pattern_takes_folders_as_columns_and_leaves_out_what_is_not_data(load):
     others = ("_SUCCESS", "_temporary/0/p.parquet", "c=NO/.p.parquet.crc", "c=NO/p.parquet.tmp")
     content = dict.fromkeys(others, parquet(id=[9]))

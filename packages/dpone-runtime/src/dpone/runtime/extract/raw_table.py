@@ -10,6 +10,7 @@ from dpone.runtime.clickhouse.widening import widened
 from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.convert import Conversion, convert
 from dpone.runtime.extract.row_gates import offends, queued_gates
+from dpone.runtime.sources.changes import OWNER_END, ROW_FILE
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.scan import is_current
 
@@ -124,8 +125,23 @@ class RawTable:
 
     def _explain_unfit(self) -> DponeError:
         found = ((field, *self.unfit_values(field.name)) for field in self._attempt.shape.fields)
-        errors = [unfit(self._attempt, field, shown) for field, count, shown in found if count]
-        return DponeError(*(problem for error in errors for problem in error.problems))
+        return DponeError(
+            *(
+                problem.model_copy(update={"path": self._file_with_unfit(field.name)})
+                for field, count, shown in found
+                if count
+                for problem in unfit(self._attempt, field, shown).problems
+            )
+        )
+
+    def _file_with_unfit(self, name: str) -> str | None:
+        """Known if the rows name their files."""
+        sink, own = self._attempt.step.target, self._attempt.step.source.file_options.file_column
+        column = sink.name_of(own) if own else ROW_FILE
+        if column not in self._columns:
+            return None
+        first = self._select(f"min({sql.name(column)})", self._columns[name].unfit)
+        return str(self._attempt.schema.value(first) or "").rpartition(OWNER_END)[2] or None
 
     def _let(self, expression: str) -> str:
         alias = f"__dpone__{len(self._aliases)}"

@@ -20,6 +20,10 @@ STAGED = "__dpone__staged_rows"
 ROW_INTERVAL = "__dpone__interval"
 """In a merge with no cursor: the end of the latest interval that gave a row, or its path's time."""
 
+ROW_FILE = "__dpone__file"
+"""In an append of files: each row's path. Under several writers, after its own and `OWNER_END`."""
+OWNER_END = "::"
+
 ServerSelect = Callable[[str], str]
 """For rows that the target's server can read itself: the SELECT that gives these expressions."""
 

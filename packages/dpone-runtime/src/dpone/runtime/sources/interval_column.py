@@ -10,7 +10,7 @@ import pyarrow as pa
 from dpone.contracts.plan import FileSource, Step
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
-from dpone.runtime.sources.changes import ROW_INTERVAL, Read
+from dpone.runtime.sources.changes import ROW_FILE, ROW_INTERVAL, Read
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.interval_paths import path_times
 from dpone.runtime.sources.registry import history_of, ledger_of
@@ -59,7 +59,6 @@ def _by_path(
     source: FileSource, owner: str, columns: list[Column], interval: Interval, start: ReadColumns
 ) -> Read:
     """A long interval may read any few of its files, so each has the time in its own path."""
-    from dpone.runtime.sources.file.files import ROW_FILE
     from dpone.runtime.sources.file.pattern import Pattern
 
     times = path_times(source.path, interval)

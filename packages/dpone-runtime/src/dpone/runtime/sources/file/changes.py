@@ -10,11 +10,10 @@ from dpone.contracts.errors import Exit, failure
 from dpone.contracts.model import canonical_json, sha256
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
-from dpone.runtime.sources.changes import Checkpoint, Parts, Read
+from dpone.runtime.sources.changes import OWNER_END, ROW_FILE, Checkpoint, Parts, Read
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals
-from dpone.runtime.sources.file.files import ROW_FILE
 from dpone.runtime.sources.file.gone import GoneFiles
 from dpone.runtime.sources.file.ledger import Ledger
 from dpone.runtime.sources.file.masked import (
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 _SHOWN = 5
 # A look that finds a new file lists them all once more, so that must cost little.
 _MOST_FOR_A_LOOK = 1000
-_OWNER_END = "::"
 
 
 class FileChanges:
@@ -43,7 +41,7 @@ class FileChanges:
         self._table = str(step.target.table)
         self._ledger = Ledger(load, self._table, load.checkpoint.get("ledger", {}))
         self._appends = step.target.strategy.mode == "incremental_append"
-        reader.owner = f"{load.process}{_OWNER_END}" if step.target.shared else ""
+        reader.owner = f"{load.process}{OWNER_END}" if step.target.shared else ""
         self._skips = load.accumulates and load.incremental and not judges_the_read(step)
 
         loaded = self._ledger.read() if load.accumulates else {}
@@ -175,7 +173,7 @@ class FileChanges:
             held
             for held in self._rows_by_file()
             if held and held not in taken
-            for path in [held.rpartition(_OWNER_END)[2]]
+            for path in [held.rpartition(OWNER_END)[2]]
             if path in endings or not whole.isdisjoint(_endings(path))
         ]
         return Parts(ROW_FILE, names, aliases, self._warn_of_overwriting)

@@ -21,7 +21,6 @@ from dpone.runtime.sources.file.pattern import Pattern
 BLOCK_BYTES = 4 << 20
 ROW_LIMIT_BYTES = 64 << 20
 COLUMN_LIMIT = 10_000
-ROW_FILE = "__dpone__file"  # The column by which an append finds the rows of a file.
 
 # zipfile raises RuntimeError for a password, and its subclass for a compression that it lacks.
 _DAMAGED = (OSError, EOFError, RuntimeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)

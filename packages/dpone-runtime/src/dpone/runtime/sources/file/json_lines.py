@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
@@ -20,8 +20,7 @@ _MARK_LIMIT = 2_000_000
 _KINDS: dict[type, Kind] = {bytes: "number", bool: "bool", str: "date"}
 _PUNCTUATION = re.compile(r"\s*[{:,]\s*")
 _SPACE = re.compile(r"[ \t\r\n]*")
-# In an array of objects, what may follow each mark. "{" stands for a whole object.
-_FOLLOWERS = {"": "[", "[": "{]", "{": ",]", ",": "{", "]": ""}
+_INDENTED = re.compile(r"\s*\{[ \t\r]*\n")
 _FIX = "Write one JSON object on each line, or one array of objects; or set source.options.format."
 
 # A number stays as written, in bytes to tell it from a string; an object is a tuple of pairs.
@@ -66,7 +65,8 @@ def _values(file: File, source: FileSource) -> Iterator[Iterator[Parsed]]:
         skipped += bool(newline)
         if not (newline or (head := next(blocks, ""))):
             return
-    splitter = (_Array if head.lstrip().startswith("[") else _Lines)(file, skipped + 1)
+    kind = _Array if head.lstrip().startswith("[") else _Lines
+    splitter = (_Indented if _INDENTED.match(head) else kind)(file, skipped + 1)
     for block, following in pairwise(chain([head], filter(None, blocks), [""])):
         yield chain(splitter.split(block), () if following else splitter.finish())
         splitter.require_modest_rest()
@@ -111,14 +111,17 @@ class _Lines:
 
 @dataclass
 class _Array(_Lines):
+    shape: ClassVar = "an array of objects"
+    # What may follow each mark. "{" stands for a whole object.
+    followers: ClassVar = {"": "[", "[": "{]", "{": ",]", ",": "{", "]": ""}
     last: str = ""
 
     def split(self, block: str) -> Iterator[Parsed]:
         text, done = self.rest + block, 0
         while (space := _SPACE.match(text, done)) and (start := space.end()) < len(text):
             line, end = self.number + text.count("\n", done, start), start + 1
-            if (mark := text[start]) not in _FOLLOWERS[self.last]:
-                cause = f"{mark!r} has no place here, in an array of objects"
+            if (mark := text[start]) not in self.followers[self.last]:
+                cause = f"{mark!r} has no place here, in {self.shape}"
                 raise self.file.error("INVALID_JSON", cause, _FIX, line)
             if mark == "{":
                 try:
@@ -135,9 +138,23 @@ class _Array(_Lines):
 
     def finish(self) -> Iterator[Parsed]:
         yield from self.split(" " * 16)
-        if self.last != "]":
+        if cause := self.unclosed():
             fix = "Check that the file is complete."
-            raise self.file.error("INVALID_JSON", "the array is never closed", fix, self.number)
+            line = self.number + self.rest.rstrip().count("\n")
+            raise self.file.error("INVALID_JSON", cause, fix, line)
+
+    def unclosed(self) -> str:
+        return "" if self.last == "]" else "the array is never closed"
+
+
+class _Indented(_Array):
+    """Objects that each take several lines, as `jq` prints them."""
+
+    shape: ClassVar = "a series of objects"
+    followers: ClassVar = {"": "{", "{": "{"}
+
+    def unclosed(self) -> str:
+        return self.rest.strip() and "the last object is never closed"
 
 
 def _row(file: File, number: int, line: str, pairs: Any) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.files import UNUSED_OPTIONS, Format
 from dpone.contracts.plan import FileSource
 from dpone.runtime.connections.endpoint import Endpoint
-from dpone.runtime.sources.changes import ChangeSource
+from dpone.runtime.sources.changes import ROW_FILE, ChangeSource
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.file.changes import FileChanges
-from dpone.runtime.sources.file.files import BLOCK_BYTES, ROW_FILE, File, Store
+from dpone.runtime.sources.file.files import BLOCK_BYTES, File, Store
 from dpone.runtime.sources.file.folder import Folder
 from dpone.runtime.sources.file.folder_columns import as_typed, folder_types, folder_values
 from dpone.runtime.sources.file.header import Headers, require_shared_name
