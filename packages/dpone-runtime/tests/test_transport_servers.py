@@ -145,6 +145,8 @@ def test_a_value_that_a_constraint_forbids_is_not_sent():
         ["distributed_ddl_task_timeout", "0", "0", None, None],
         ["max_memory_usage", "0", "0", None, None],
         ["max_memory_usage_for_user", "0", "0", None, None],
+        ["max_sessions_for_user", "0", "0", None, None],
+        ["max_concurrent_queries_for_user", "0", "0", None, None],
         ["alter_sync", "1", "0", None, None, "0", "2"],
         ["max_query_size", "262144", "0", None, "1000000"],
         ["max_table_size_to_drop", "1", "1", None, None],
