@@ -184,7 +184,9 @@ def tasks(airflow, dag):
 
 
 def summary(airflow, task):
-    query = f"SELECT value FROM xcom WHERE task_id = '{task}' AND key = 'return_value'"
+    since_3_4 = rows(airflow, "SELECT 1 FROM sqlite_master WHERE name = 'xcom_v2'")
+    xcom = "xcom_v2 JOIN task_instance t ON t.id = task_instance_id" if since_3_4 else "xcom"
+    query = f"SELECT value FROM {xcom} WHERE task_id = '{task}' AND key = 'return_value'"
     query += " AND dag_id <> 'shop.verify'"
     return json.loads(rows(airflow, query)[0][0])
 
