@@ -29,7 +29,7 @@ def test_every_kind_of_ttl_is_counted(dw):
         )
         schema = open_schema(dw.client, "dw", create=False)
         [info] = describe_tables(schema, [f"t{n}"]).values()
-        census = take_census(schema, info, dw.value("SELECT toInt64(now())"))
+        census = take_census(schema, info, dw.value("SELECT toInt64(now())"), "incremental_merge")
         table = ExistingTable(info, read_contents(schema, [info.name])[info.name], 2)
         assert sum(census.rows.values()) == lasting
         assert not lacks_rows(schema, table, Views(census=census))

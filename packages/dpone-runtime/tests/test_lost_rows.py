@@ -54,6 +54,27 @@ def test_rows_that_expire_or_fold_are_no_loss(dw):
     assert (report.warnings, report.rows_read, dw.rows("id")) == ((), 1, list("123"))
 
 
+@pytest.mark.parametrize(
+    "engine", ["ReplacingMergeTree(n)", "ReplacingMergeTree(n) TTL at + INTERVAL 50 YEAR"]
+)
+def test_a_lost_part_of_newer_versions_is_told_from_a_fold(dw, engine):
+    dw.execute(
+        f"CREATE TABLE dw.t (id UInt64, at DateTime('UTC'), n UInt8) ENGINE {engine}"
+        " ORDER BY id PARTITION BY id SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"
+    )
+    rows = f"SELECT *, 5 AS n FROM ({ROWS.format(3)})"
+    dw.load(load := merge(query(rows, cursor="at", lookback_seconds=0)))
+    loaded = dw.value("SELECT _part FROM dw.t WHERE id = 1")
+    dw.execute("INSERT INTO dw.t SELECT id, at, 4 FROM dw.t WHERE id < 2")
+    dw.load(load)
+    dw.execute("OPTIMIZE TABLE dw.t PARTITION 0 FINAL")
+    report = dw.load(load)
+    assert (report.warnings, report.rows_read, report.target_rows) == ((), 1, 4)
+    dw.execute(f"ALTER TABLE dw.t DROP PART '{loaded}'")
+    assert [problem.code for problem in dw.load(load).warnings] == ["DPONE_TARGET_LOST_ROWS"]
+    assert dw.rows("n") == list("555")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "ttl"), [("MergeTree", "at"), ("ReplacingMergeTree", "at WHERE id < 9")]
@@ -63,7 +84,7 @@ def test_a_lost_row_is_told_from_its_expired_neighbours_however_soon_it_expires(
 ):
     """The census is years old, and so coarse that one span has all of these rows."""
     now, take = dw.value("SELECT toInt64(now())"), losses.take_census
-    monkeypatch.setattr(losses, "take_census", lambda *args: take(*args[:2], now - 2**27 - 2**20))
+    monkeypatch.setattr(losses, "take_census", lambda *a: take(*a[:2], now - 2**27 - 2**20, a[3]))
     times = [now + seconds for seconds in (-9, 300, -5, 200, 100, 900)]
     rows = f"SELECT number AS id, toDateTime({times}[number + 1], 'UTC') AS at FROM numbers(6)"
     dw.execute(

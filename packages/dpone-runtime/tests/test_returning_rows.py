@@ -97,7 +97,7 @@ def test_an_insert_by_others_is_not_taken_for_a_loss(dw):
 def test_a_row_that_was_dropped_shortly_before_it_would_expire(dw, monkeypatch):
     """The last census was taken so long ago that it cannot vouch for the row."""
     now, take = dw.value("SELECT toInt64(now())"), history.take_census
-    monkeypatch.setattr(history, "take_census", lambda *args: take(*args[:2], now - 2**25 - 2**18))
+    monkeypatch.setattr(history, "take_census", lambda *a: take(*a[:2], now - 2**25 - 2**18, a[3]))
     soon = (2, dw.value("SELECT toString(today() - INTERVAL 20 YEAR + 9)"), 20)
     gone = (9, dw.value("SELECT toString(today() - INTERVAL 20 YEAR - 1)"), 0)
     create(dw, ttl=f"{TTL.format(20)} SETTINGS max_number_of_merges_with_ttl_in_pool = 0")

@@ -55,6 +55,6 @@ def with_census(
     )
     if not info or info.keeps_every_row:
         return views
-    return views.model_copy(
-        update={"census": take_census(attempt.schema, info, attempt.server.now)}
-    )
+    mode = attempt.step.target.strategy.mode
+    census = take_census(attempt.schema, info, attempt.server.now, mode)
+    return views.model_copy(update={"census": census})

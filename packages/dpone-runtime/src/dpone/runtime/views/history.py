@@ -59,7 +59,8 @@ class History:
         known = standing_census(self.target)
         if known and table and table.info is self.new and not self.lost_rows:
             return known
-        return take_census(attempt.schema, self.new, attempt.server.now)
+        mode = attempt.step.target.strategy.mode
+        return take_census(attempt.schema, self.new, attempt.server.now, mode)
 
     @property
     def first_rows(self) -> bool:
