@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import uuid
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -16,11 +15,11 @@ import pytest
 
 from dpone.contracts.plan import Plan
 from dpone.contracts.run import Interval
+from dpone.runtime.clickhouse import scratch
 from dpone.runtime.inspect.status import read_status
 from dpone.runtime.publish import swap
 from dpone.runtime.sources.file import folder, ledger
 from dpone.runtime.sources.file.reader import FileReader
-from dpone.runtime.strategies import incremental_append
 from testbed.fixtures_loads import append, file, gate, merge, step
 
 embedded = pytest.mark.parametrize("dw", ["embedded"], indirect=True)
@@ -32,7 +31,7 @@ APPEND = append(FILES)
 def small_limits(monkeypatch):
     """A few files are enough to need the ledger's table, and a table of names."""
     monkeypatch.setattr(ledger, "MOST_IN_CHECKPOINT", 2)
-    monkeypatch.setattr(incremental_append, "_MOST_LITERALS", 2)
+    monkeypatch.setattr(scratch, "_MOST_LITERALS", 2)
 
 
 def put(dw, **files):
@@ -103,10 +102,7 @@ def test_a_file_that_moves_is_not_doubled_and_an_equal_delivery_is_not_lost(dw):
         (dw.folder / f"in/{name}.csv").unlink()
     put(dw, c="id / 2")  # Either b under a new name, or an equal delivery.
     dw.refuse(APPEND, "DPONE_FILE_AMBIGUOUS")
-    put(dw, b="id / 2")
-    dw.load(APPEND)
-    (dw.folder / "in/b.csv").unlink()
-    dw.load(APPEND)
+    dw.load(append(file(FILES.path, on_rewrite="keep")))
     assert dw.rows() == ["1|in/done/a.csv", "2|in/b.csv", "2|in/c.csv"]
 
 
@@ -115,63 +111,6 @@ def test_a_value_that_does_not_fit_is_traced_to_its_file(dw):
     put(dw, a="id / 1", b="id / 500", c="id / 2")
     load = append(FILES, column_types={"id": "UInt8"})
     assert dw.refuse(load, "DPONE_VALUE_OUT_OF_RANGE").path == "in/b.csv"
-
-
-def spark(number):
-    return f"part-00000-{uuid.uuid5(uuid.NAMESPACE_URL, str(number))}-c000.csv"
-
-
-@embedded
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        (spark(1), spark(2)),
-        ("small.csv", spark(2)),
-        (spark(1), "compacted.csv"),
-        ("20250105_031500_00007_abcde_0.csv", "20250106_031500_00002_fghij_0.csv"),
-        (f"day=5/{'5e' * 16}-0.csv", f"day=5/{'f7' * 16}-0.csv"),
-    ],
-)
-def test_an_append_stops_at_a_folder_that_was_rewritten_under_new_names(dw, old, new):
-    put(dw, **{old: "id / 1"})
-    dw.load(APPEND)
-    (dw.folder / "in" / old).unlink()
-    put(dw, **{new: "id / 1 / 2"})
-    assert old in dw.refuse(APPEND, "DPONE_FILE_AMBIGUOUS").message
-    dw.load(APPEND, full_refresh=True, drop_archived=True)
-    dw.load(APPEND)
-    assert dw.rows("id") == ["1", "2"]
-
-
-@embedded
-def test_an_append_that_ran_in_the_middle_of_a_compaction_stops_after_it(dw):
-    put(dw, **{spark(1): "id / 1"})
-    dw.load(APPEND)
-    put(dw, **{spark(2): "id / 1 / 2"})
-    dw.load(APPEND)
-    (dw.folder / "in" / spark(1)).unlink()
-    dw.refuse(APPEND, "DPONE_FILE_AMBIGUOUS")
-    assert dw.load(append(file("in/**/*.csv", keep_archived=True))).rows_read == 0
-    assert dw.rows("id") == ["1", "1", "2"]
-
-
-@embedded
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        (f"day=5/{spark(1)}", f"day=6/{spark(2)}"),
-        (f"{uuid.UUID(int=3**80)}.csv", f"{uuid.UUID(int=3**79)}.csv"),
-        ("shop=1/20250105031500123456.csv", "shop=1/20250106031500123456.csv"),
-        ("part-0.csv", "part-1.csv"),
-    ],
-)
-def test_a_delivery_after_an_archived_one_is_no_rewrite(dw, old, new):
-    put(dw, **{old: "id / 1"})
-    dw.load(APPEND)
-    (dw.folder / "in" / old).unlink()
-    put(dw, **{new: "id / 1 / 2"})
-    dw.load(APPEND)
-    assert dw.rows("id") == ["1", "1", "2"]
 
 
 @embedded
@@ -199,10 +138,8 @@ def test_a_file_that_is_compressed_in_its_place_has_moved(dw):
     shutil.copystat(dw.folder / "in/a.csv", dw.folder / "in/a.csv.gz")
     for name in "ab":
         (dw.folder / f"in/{name}.csv").unlink()
-    dw.refuse(load, "DPONE_FILE_AMBIGUOUS")
-    (dw.folder / "in/b.csv.gz").rename(dw.folder / "in/c.csv.gz")
     dw.load(load)
-    assert dw.rows() == ["1|in/a.csv.gz", "2|in/b.csv", "3|in/c.csv.gz"]
+    assert dw.rows() == ["1|in/a.csv.gz", "2|in/b.csv", "3|in/b.csv.gz"]
 
 
 @embedded

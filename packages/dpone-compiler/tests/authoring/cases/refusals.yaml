@@ -35,7 +35,7 @@
 - [{source.host: db}, source.host, environments/dev.yaml]
 - [{source.path: a.csv}, source.path, for a postgres source]
 - [{source.options.delimiter: ";"}, source.options.delimiter, for a postgres source]
-- [{source: {type: file, path: a.csv, options: {keep_archived: true}}}, source.options.keep_archived, under full_refresh]
+- [{source: {type: file, path: a.csv, options: {on_rewrite: keep}}}, source.options.on_rewrite, under full_refresh]
 - [{source: {type: file}}, source.path, names no file]
 - [{source: {type: file, path: ../a.csv}}, source.path, leaves the project]
 - [{source: {type: file, path: /mnt/a.csv}}, source.path, file_root]

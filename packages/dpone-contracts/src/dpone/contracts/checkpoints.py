@@ -88,7 +88,7 @@ def log_facts(step: Step) -> dict[str, str]:
 def file_facts(step: Step, owner: str) -> Facts:
     """After a change to one of these, a file may give other rows. `owner` shares the target."""
     source, sink = without_defaults(step.source), without_defaults(step.target)
-    for key in ("path", "interval_paths", "bucket", "lookback_seconds", "keep_archived"):
+    for key in ("path", "interval_paths", "bucket", "lookback_seconds", "on_rewrite"):
         source.pop(key, None)
     shaping = {key: sink[key] for key in _SHAPING if key in sink}
     # Rows that had expired may now be kept.

@@ -58,7 +58,7 @@ class FileOptions(Model):
     null_values: tuple[str, ...] | None = None
     keep_totals: bool | None = None
     file_column: str | None = None
-    keep_archived: bool | None = None
+    on_rewrite: Literal["fail", "replace", "keep"] | None = None
 
 
 def format_of(name: str) -> Format | None:

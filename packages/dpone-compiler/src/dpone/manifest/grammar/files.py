@@ -90,8 +90,8 @@ class FileKeys(Block):
     null_values: Texts | None = key("The texts that stand for NULL, quoted or not.", None)
     keep_totals: bool | None = key("Load rows of totals, which otherwise stop the run.", None)
     file_column: Name | None = key("A column to add, with the path of each row's file.", None)
-    keep_archived: bool | None = key(
-        "Under an append, take a file that has gone as archived, even if its folder looks"
-        " rewritten.",
+    on_rewrite: Literal["fail", "replace", "keep"] | None = key(
+        "Under an append, for the rows of a file that has gone and looks rewritten into others. If"
+        " unset, the run fails.",
         None,
     )

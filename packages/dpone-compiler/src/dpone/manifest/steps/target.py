@@ -76,7 +76,7 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
     if mode == "incremental_append":
         scope.unused(STRATEGY, strategy, ("unique_key",), f"{why}; incremental_merge uses it")
     elif process.source.type == "file":
-        scope.unused(("source", "options"), reading, ("keep_archived",), why)
+        scope.unused(("source", "options"), reading, ("on_rewrite",), why)
     if mode == "partition_replace" and not process.sink.options.partition_by:
         fix = "Add `partition_by`, such as toYYYYMM(ordered_on)."
         scope.require((*OPTIONS, "partition_by"), "partition_replace needs partitions.", fix)

@@ -15,6 +15,7 @@ from dpone.runtime.clickhouse.schema import Schema
 # A row in a hash table costs about this many bytes, and this many times its own size.
 _ROW_OVERHEAD, _ROW_COPIES = 250, 3
 _SAMPLE_ROWS = 10_000
+_MOST_LITERALS = 50
 _AMPLE_ROW_BYTES = 32 << 10  # With this much memory for each row, their size is not measured.
 
 
@@ -78,6 +79,15 @@ class Scratch:
             self.insert(name, select)
         self.schema.catch_up(name)
         return name
+
+    def is_among(self, value: str, texts: Sequence[str]) -> str:
+        """A condition. A statement has no room for many texts, so those go in a work table."""
+        if len(texts) <= _MOST_LITERALS:
+            return f"ifNull({value} IN ({sql.literals(texts)}), 0)" if texts else "0"
+        table = self.create(f"texts_{len(self.rows)}", f"(text String) {self.schema.merge_tree()}")
+        self.send(table, [pa.record_batch({"text": texts})], {"text": "String"})
+        self.schema.catch_up(table)
+        return f"ifNull({value} IN (SELECT text FROM {self.schema.sql(table)}), 0)"
 
     def rename(self, table: str, role: str) -> str:
         if (name := self.name(role)) != table:

@@ -195,6 +195,10 @@ def _read(
     )
     if target.table:
         require_not_rewound(attempt, read, staged.table, target.table)
+    if read.parts and (others := read.superseded(attempt.scratch, staged.table, shape.fields)):
+        read = replace(
+            read, parts=replace(read.parts, names=[*read.parts.names, *others], new=False)
+        )
     source_rows, deletes = None, mirror.Deletes()
     if any(gate.type == "row_count_reconciliation" for gate in step.gates):
         # A read that ran to its end is a count too.

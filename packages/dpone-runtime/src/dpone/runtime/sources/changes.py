@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 import pyarrow as pa
 
 from dpone.contracts.run import Interval, ReadBy
+from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.source import Column, Window
 
@@ -68,6 +69,8 @@ class Read:
     # Set if a log gives every key that has changed. It reads them in the key's fields.
     changed_keys: Callable[[Sequence[Field]], "Read"] | None = None
     parts: Parts | None = None
+    # With `parts`: given the staged table, it names other parts whose place those rows take.
+    superseded: Callable[[Scratch, str, Sequence[Field]], Sequence[str]] = lambda *_: ()
     # With `ROW_INTERVAL`: the latest time that it covers, and whether each row has its own.
     latest: datetime | None = None
     dated_rows: bool = False

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.extract.attempt import Attempt
@@ -15,8 +13,6 @@ from dpone.runtime.strategies.edited_rows import without_edited_rows
 from dpone.runtime.strategies.strategy import NO_JOIN_NULLS, Change, LoadStrategy, Rows, all_rows
 from dpone.runtime.target.journal import Writer
 from dpone.runtime.target.state import ExistingTable
-
-_MOST_LITERALS = 50
 
 
 def append(extracted: Extracted, target: ExistingTable, writer: Writer) -> Change:
@@ -97,8 +93,8 @@ def _replace_parts(
     if not parts.names:
         return Change()
     schema, base, column = attempt.schema, target.info, sql.name(parts.column)
-    own = _is_among(attempt, "parts", column, parts.names)
-    loose = f"({column} IS NULL OR {_is_among(attempt, 'aliases', column, parts.aliases)})"
+    own = attempt.scratch.is_among(column, parts.names)
+    loose = f"({column} IS NULL OR {attempt.scratch.is_among(column, parts.aliases)})"
     [(own_rows, loose_rows)] = schema.client.query(
         f"SELECT countIf({own}), countIf({loose}) FROM {schema.sql(base.name)}"
     )
@@ -159,16 +155,6 @@ def _differences(
         for number, _ in sizes
     ]
     return scratch.select_into("missing", missing), conditions, sum(size for _, size in sizes)
-
-
-def _is_among(attempt: Attempt, role: str, column: str, names: Sequence[str]) -> str:
-    """A condition. A statement has no room for many names, so those go in a work table."""
-    if len(names) <= _MOST_LITERALS:
-        return f"ifNull({column} IN ({sql.literals(names)}), 0)" if names else "0"
-    table = attempt.scratch.create(role, f"(name String) {attempt.schema.merge_tree()}")
-    attempt.scratch.send(table, [pa.record_batch({"name": names})], {"name": "String"})
-    attempt.schema.catch_up(table)
-    return f"ifNull({column} IN (SELECT name FROM {attempt.schema.sql(table)}), 0)"
 
 
 def _slices(attempt: Attempt, ours: str, theirs: str, rows: int) -> list[tuple[str, str]]:

@@ -16,21 +16,19 @@ from dpone.runtime.sources.file.ledger import Loaded
 class Arrivals:
     """The `unread` files are new or changed. `moved` has the old name of each that has moved.
 
-    `ledger` is as it will be once they are loaded. `doubted` has the old name of each new file
-    that may have moved, or may be another delivery.
+    `ledger` is as it will be once they are loaded.
     """
 
     unread: list[File]
     moved: dict[str, str]
     ledger: dict[str, Loaded]
-    doubted: dict[str, str]
 
 
 def find_arrivals(
     listed: Sequence[File], before: Mapping[str, Loaded], read_as: str, *, by_content: bool
 ) -> Arrivals:
     """Only a file with a new version is opened, and only to tell `by_content` if it has changed."""
-    ledger, unread, moved, doubted = dict(before), [], {}, {}
+    ledger, unread, moved = dict(before), [], {}
     now = f"{datetime.now(UTC):%F %T.%f}"
     names, gone = {file.key for file in listed}, defaultdict[str, list[str]](list)
     for name in before.keys() - names:
@@ -46,30 +44,24 @@ def find_arrivals(
         alike = [name for name in alike if name in before and name in ledger and name not in names]
         if old := next((name for name in alike if _has_moved(name, before[name], file)), None):
             moved[file.key], known = old, ledger.pop(old)._replace(checksum=checksum)
-        elif old := next((name for name in alike if _may_have_moved(name, file)), None):
-            doubted[file.key] = old
         same = known if known and (known.checksum, known.read_as) == (checksum, read_as) else None
         version = file.version if file.settled else ""
         ledger[file.key] = Loaded(
             version, checksum, str(file.modified), read_as, same.loaded_at if same else now
         )
         unread += [] if same else [file]
-    return Arrivals(unread, moved, ledger, {n: o for n, o in doubted.items() if o in ledger})
+    return Arrivals(unread, moved, ledger)
 
 
 def _has_moved(name: str, loaded: Loaded, file: File) -> bool:
     """Equal bytes may be two days' deliveries, so the name or the time must be the same too."""
-    same_name = basename(name) == basename(file.key) and not _in_series(name, file)
+    same_name = basename(name) == basename(file.key) and not in_series(name, file.key)
     return (same_name or loaded.modified == str(file.modified)) and _has_gone(name, file)
 
 
-def _may_have_moved(name: str, file: File) -> bool:
-    return not _in_series(name, file) and _has_gone(name, file)
-
-
-def _in_series(name: str, file: File) -> bool:
+def in_series(name: str, other: str) -> bool:
     """Paths that differ only in their digits, such as two dates, are different deliveries."""
-    return re.sub(r"\d+", "9", name) == re.sub(r"\d+", "9", file.key)
+    return re.sub(r"\d+", "9", name) == re.sub(r"\d+", "9", other)
 
 
 def _has_gone(name: str, file: File) -> bool:

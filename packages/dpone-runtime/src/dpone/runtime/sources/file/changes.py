@@ -15,12 +15,13 @@ from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals
 from dpone.runtime.sources.file.gone import GoneFiles
-from dpone.runtime.sources.file.ledger import Ledger
+from dpone.runtime.sources.file.ledger import Ledger, Loaded
 from dpone.runtime.sources.file.masked import (
     require_no_mask_on_paths,
     require_no_row_as_names,
     without_cells,
 )
+from dpone.runtime.sources.file.rewrites import Rewrites
 from dpone.runtime.sources.scan import Scan
 from dpone.runtime.sources.source import Column
 
@@ -50,7 +51,7 @@ class FileChanges:
         self._known = self._before
         if not load.trusted:
             self._known = {name: e._replace(read_as="") for name, e in self._before.items()}
-        self._arrivals = Arrivals(reader.listed, {}, {}, {})
+        self._arrivals = Arrivals(reader.listed, {}, {})
         if load.accumulates:
             self._arrivals = find_arrivals(
                 reader.listed, self._known, self._read_as, by_content=load.incremental
@@ -62,8 +63,6 @@ class FileChanges:
         self._gone = GoneFiles(reader, self._table, self._before, self._arrivals)
         if load.accumulates and load.replaces and not load.options.drop_archived:
             self._gone.refuse_to_drop(self._rows_by_file() if self._appends else ())
-        if self._appends and not load.replaces:
-            self._gone.refuse_doubling(self._rows_by_file)
 
     @property
     def _is_partial(self) -> bool:
@@ -105,7 +104,7 @@ class FileChanges:
         if not self._load.options.drop_archived:
             read = replace(read, on_update=self._gone.refuse_undoing)
         if self._appends and self._load.incremental and ROW_FILE in (f.name for f in fields):
-            read = replace(read, parts=self._parts())
+            read = self._with_rewrites(replace(read, parts=self._parts()))
         if self._is_partial:
             read = replace(read, covers="changes", by="ledger")
         elif self._load.replaces and self._load.options.drop_archived:
@@ -118,6 +117,19 @@ class FileChanges:
             covers_next=lambda _: is_quiet and len(reader.listed) <= _MOST_FOR_A_LOOK,
             why_everything="the ledger of loaded files has lost rows" if self._is_lost else None,
         )
+
+    def _with_rewrites(self, read: Read) -> Read:
+        load, ledger = self._load, self._arrivals.ledger
+        if load.replaces or ROW_FILE not in load.columns:
+            return read
+        sink, owner = self._scan.step.target, self._reader.owner
+        if not self._before and read.parts:  # The ledger was lost, but the table has the names.
+            for held in self._rows_by_file().keys() - {*read.parts.names, *read.parts.aliases}:
+                if held and held.startswith(owner):
+                    ledger.setdefault(held.removeprefix(owner), Loaded("", "", "", "", ""))
+        rewrites = Rewrites(self._reader, load, sink, ledger, self._read_as, self._rows_by_file)
+        stamp = read.stamp + "".join(rewrites.unsampled)
+        return replace(read, stamp=stamp, superseded=rewrites.to_replace)
 
     def _is_column(self, name: str) -> bool:
         """Whether the pipeline or its table has a column that a file calls so."""

@@ -21,7 +21,10 @@ MOST_IN_CHECKPOINT = 100
 
 
 class Loaded(NamedTuple):
-    """`read_as` is a digest of the options and types that the file was read with."""
+    """`read_as` is a digest of the options and types that the file was read with.
+
+    A file that has gone has no `version`, so `rewrites` keeps there what it knows of that file.
+    """
 
     version: str
     checksum: str

@@ -1,0 +1,186 @@
+"""Under an append, files that were combined, split or written anew double no row."""
+
+import json
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+
+from dpone.contracts.bindings import EnvSecret
+from dpone.contracts.run import Interval
+from dpone.runtime.clickhouse import scratch
+from dpone.runtime.sources.file import folder, ledger
+from testbed.fixtures_loads import append, file
+
+embedded = pytest.mark.parametrize("dw", ["embedded"], indirect=True)
+AMBIGUOUS = "DPONE_FILE_AMBIGUOUS"
+
+
+def load(on_rewrite=None, path="in/**/*.csv", **options):
+    return append(file(path, on_rewrite=on_rewrite), **options)
+
+
+@pytest.fixture(autouse=True)
+def settled_files(monkeypatch):
+    """As if no file had been written just now, so that a look can end a run."""
+    monkeypatch.setattr(folder, "_TICK_NANOSECONDS", -1)
+
+
+def leave(dw, files, header="id"):
+    """The folder has just these files, each with a line for each of its values."""
+    for path in list(dw.folder.glob("in/**/*.csv")):
+        if str(path.relative_to(dw.folder / "in").with_suffix("")) not in files:
+            path.unlink()
+    for name, values in files.items():
+        path, text = dw.folder / f"in/{name}.csv", "".join(f"{v}\n" for v in [header, *values])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+
+
+def ids(dw):
+    return sorted(map(int, dw.rows("id")))
+
+
+def spark(number):
+    return f"part-00000-{uuid.uuid5(uuid.NAMESPACE_URL, str(number))}-c000"
+
+
+DAYS = {"2026-01-01": [1, 2], "2026-01-02": [3]}
+REWRITES = {
+    "combined": (DAYS, {"january": [1, 2, 3, 4]}),
+    "combined in the series": ({"part-0": [1], "part-1": [2]}, {"part-2": [2, 1]}),
+    "split": ({"all": range(30)}, {"x/a": range(10), "x/b": range(10, 20), "x/c": range(20, 30)}),
+    "corrected": ({"v1": range(50)}, {"v2": [*range(48), 98, 99]}),
+    "without repeats": ({"raw": [1, 1, 2]}, {"clean": [1, 2]}),
+    "added to a file": ({"month": [1], "day": [2]}, {"month": [1, 2]}),
+    "by Spark": ({spark(1): [1]}, {spark(2): [2]}),
+    "by Trino": ({"small": [1]}, {"20250106_031500_00002_fghij_0": [2]}),
+    "by Arrow": ({f"day=5/{'5e' * 16}-0": [1]}, {f"day=5/{'f7' * 16}-0": [2]}),
+}
+
+
+@embedded
+@pytest.mark.parametrize(("old", "new"), REWRITES.values(), ids=REWRITES)
+def test_a_rewrite_stops_an_append_or_takes_the_place_of_the_old_rows(dw, old, new):
+    leave(dw, old | {"archived/a": [100]})
+    dw.load(load())
+    leave(dw, new)
+    assert min(old.keys() - new.keys()) in dw.refuse(load(), AMBIGUOUS).message
+    dw.load(load("replace"))
+    assert dw.load(load()).status == "unchanged"
+    assert ids(dw) == sorted([100, *(value for values in new.values() for value in values)])
+
+
+@pytest.mark.parametrize("dw", ["embedded", "http-25.8"], indirect=True)
+def test_files_that_were_combined_before_they_went_stop_the_next_run(dw, monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_IN_CHECKPOINT", 1)
+    monkeypatch.setattr(scratch, "_MOST_LITERALS", 0)
+    days, header = {"01": ["1,x,", "2,,nan"], "02": ["3,y,0.5"]}, "id,name,share"
+    month, types = {"january": [*days["01"], *days["02"]]}, {"share": "Nullable(Float64)"}
+    for files in (days, days | month, days | month):
+        leave(dw, files, header)
+        dw.load(load(column_types=types))
+    leave(dw, month, header)
+    problem = dw.refuse(load(column_types=types), AMBIGUOUS)
+    assert "in/january.csv repeats" in problem.message and "3 rows twice" in problem.message
+    assert dw.load(load("replace", column_types=types)).rows_deleted == 3
+    assert ids(dw) == [1, 2, 3]
+
+
+@embedded
+@pytest.mark.parametrize("loses_ledger", [False, True])
+def test_rows_that_were_archived_long_ago_are_known_in_wider_columns(dw, loses_ledger):
+    leave(dw, {"01": ["1,20,2026-01-01"]}, "id,price,at")
+    dw.load(load())
+    leave(dw, {})
+    dw.load(load())
+    leave(dw, {"02": ["2,7.25,2026-02-01 10:00:00,x"]}, "id,price,at,note")
+    dw.load(load())
+    if loses_ledger:
+        dw.execute("TRUNCATE TABLE etl_state.dpone_journal")
+    leave(dw, {"january": ["1,20.0,2026-01-01 00:00:00,"]}, "id,price,at,note")
+    assert "in/01.csv" in dw.refuse(load(), AMBIGUOUS).message
+
+
+@pytest.mark.parametrize("dw", ["embedded", "http-25.8"], indirect=True)
+def test_rows_of_every_kind_of_type_compare(dw):
+    far = "2299-12-31" if "25.8" in dw.value("SELECT version()") else "9999-12-31"
+    columns = {
+        "Date32": far,
+        "Nullable(Date)": "2149-06-06",
+        "DateTime('Asia/Tokyo')": "2026-01-01 10:00:00",
+        "DateTime64(3, 'UTC')": f"{far} 23:59:59.999",
+        "DateTime64(9, 'UTC')": "1900-01-01 00:00:00.000000001",
+        "LowCardinality(Nullable(String))": "x",
+        "FixedString(2)": "xy",
+        "Enum8('a' = 1)": "a",
+        "UUID": str(uuid.UUID(int=7)),
+        "IPv6": "::1",
+        "Bool": True,
+        "Decimal(76, 2)": 1.5,
+        "Array(Int8)": [1, 2],
+        "JSON": {"a": {"b": 1}},
+    }
+    row = json.dumps({f"c{n}": value for n, value in enumerate(columns.values())})
+    types = {f"c{n}": of for n, of in enumerate(columns)}
+    for name in ("a", "b"):
+        (dw.folder / f"{name}.jsonl").write_text(row)
+        dw.load(step := load(path="*.jsonl", column_types=types))
+    (dw.folder / "a.jsonl").unlink()
+    dw.refuse(step, AMBIGUOUS)
+
+
+@embedded
+def test_paths_masks_and_other_writers_hide_no_rewrite(dw, monkeypatch):
+    monkeypatch.setenv("MASK_KEY", "k" * 32)
+    dw.bindings = dw.bindings.model_copy(update={"mask_key": EnvSecret(env="MASK_KEY")})
+    sink = {"shared": True, "rename": {"from": "path"}, "mask": {"id": "hash"}}
+
+    def writer(name, **options):
+        return append(file(f"in/{name}/*.csv", file_column="from", **options), name=name, **sink)
+
+    leave(dw, {"a/x": [1, 2, 3], "b/y": [1, 2], "b/z": [3]})
+    for name in "ab":
+        dw.load(writer(name))
+    leave(dw, {"b/all": [1, 2, 3]})
+    dw.load(writer("a"))
+    dw.refuse(writer("b"), AMBIGUOUS)
+    report = dw.load(writer("b", on_rewrite="replace"))
+    assert (report.rows_deleted, report.target_rows) == (3, 6)
+
+
+@embedded
+def test_files_that_were_kept_once_are_not_doubted_again(dw):
+    leave(dw, {spark(1): [1]})
+    dw.load(load())
+    leave(dw, {spark(2): [1, 2]})
+    dw.load(load("keep"))
+    dw.load(load())
+    assert ids(dw) == [1, 1, 2]
+
+
+@embedded
+def test_the_files_of_another_interval_have_not_gone(dw):
+    leave(dw, {"01": range(20), "02": range(20)})
+    for day in (1, 2):
+        start, end = (datetime(2024, 1, each, tzinfo=UTC) for each in (day, day + 1))
+        dw.load(load(path="in/{interval_start:%d}.csv"), interval=Interval(start=start, end=end))
+    assert len(ids(dw)) == 40
+
+
+@embedded
+@pytest.mark.parametrize(
+    "deliveries",
+    [
+        {f"day=5/{spark(1)}": [1], f"day=6/{spark(2)}": [1]},
+        {str(uuid.UUID(int=3**80)): range(40), str(uuid.UUID(int=3**79)): range(38, 80)},
+        {"shop=1/20250105031500123456": [1], "shop=1/20250106031500123456": [1, 2]},
+        {"part-0": [1, 2], "part-1": [1, 2], "part-2": [1, 2]},
+    ],
+)
+def test_deliveries_that_are_archived_in_turn_are_no_rewrite(dw, deliveries):
+    for name, values in deliveries.items():
+        leave(dw, {name: values})
+        dw.load(load())
+    assert ids(dw) == sorted(value for values in deliveries.values() for value in values)
