@@ -119,7 +119,7 @@ def test_rows_of_every_kind_of_type_compare(dw):
         "IPv6": "::1",
         "Bool": True,
         "Decimal(76, 2)": 1.5,
-        "Array(Int8)": [1, 2],
+        "Array(Nullable(Int8))": [1, None],
         "JSON": {"a": {"b": 1}},
     }
     row = json.dumps({f"c{n}": value for n, value in enumerate(columns.values())})

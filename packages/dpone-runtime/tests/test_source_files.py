@@ -291,6 +291,7 @@ def test_a_refusal_names_its_cause_and_line(load, content, options, code, line, 
             ["2 March 2024, 10.11.12,5 +0100"],
             ["2024-03-02 10:11:12.5+01:00"],
         ),
+        ("Array(Nullable(String))", {}, ['["null", null]'], ["['null', NULL]"]),
         ("Array(String)", {}, ['["it\'s", "\\u00e9"]', "['a']"], ["['it\\'s', 'é']", "['a']"]),
     ],
 )

@@ -24,7 +24,7 @@ from dpone.runtime.sources.file.wanted import Wanted, is_selected
 from dpone.runtime.sources.source import Column, WrongGuess
 
 GUESS_ROWS = 100_000
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_STRING_OR_NULL = re.compile(r'"(?:[^"\\]|\\.)*"|null')
 
 
 class Splitter(Protocol):
@@ -153,13 +153,15 @@ class TextFiles(Guessing[TypeInference]):
 
 
 def _clickhouse_literals(values: pa.StringArray) -> pa.StringArray:
-    """JSON arrays and objects with their strings quoted as ClickHouse quotes them."""
+    """JSON arrays and objects with their strings and nulls as ClickHouse writes them."""
+
+    def respelt(found: re.Match[str]) -> str:
+        return "NULL" if found[0] == "null" else sql.literal(json.loads(found[0]))
 
     def literal(text: str) -> str:
         try:
             json.loads(text, parse_int=str)
-            quoted = _JSON_STRING.sub(lambda string: sql.literal(json.loads(string[0])), text)
-            return quoted.encode().decode()
+            return _STRING_OR_NULL.sub(respelt, text).encode().decode()
         except (ValueError, RecursionError):
             return text
 
