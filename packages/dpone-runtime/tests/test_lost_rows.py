@@ -67,7 +67,7 @@ def test_a_lost_part_of_newer_versions_is_told_from_a_fold(dw, engine):
     loaded = dw.value("SELECT _part FROM dw.t WHERE id = 1")
     dw.execute("INSERT INTO dw.t SELECT id, at, 4 FROM dw.t WHERE id < 2")
     dw.load(load)
-    dw.execute("OPTIMIZE TABLE dw.t PARTITION 0 FINAL")
+    dw.execute("ALTER TABLE dw.t ADD COLUMN x UInt8", "OPTIMIZE TABLE dw.t PARTITION 0 FINAL")
     report = dw.load(load)
     assert (report.warnings, report.rows_read, report.target_rows) == ((), 1, 4)
     dw.execute(f"ALTER TABLE dw.t DROP PART '{loaded}'")

@@ -101,6 +101,7 @@ class Census(Model):
     rows: dict[str, int]
     latest: dict[str, int] = Field(default={}, description="When the last of each group expires.")
     by_part: bool = Field(default=False, description="Each part's last row begins a group.")
+    digested: tuple[str, ...] = Field(default=(), description="The columns of `values`.")
     values: dict[str, int] = Field(default={}, description="A digest of each group's values.")
     missing_until: int = Field(default=0, description="Stored entries may have it. It is not read.")
 

@@ -11,6 +11,8 @@ If a key has several rows that are not folded yet, losing one leaves the count a
 would never read that key again, so its census then has a digest of each span's values as well.
 """
 
+from collections.abc import Sequence
+
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.server import clock
@@ -76,8 +78,10 @@ def take_census(schema: Schema, info: TableInfo, at: int, mode: str) -> Census:
     stored = f"SELECT count() FROM {schema.sql(info.name)} SETTINGS final = 0"
     if not (merges and rows and schema.value(stored) > sum(span[1] for span in every)):
         return census
-    _, values = _recount(schema, info, census, with_values=True)
-    return census.model_copy(update={"values": values})
+    fading = fading_columns(info)
+    lasting = tuple(n for n, c in info.columns.items() if not (c.computed or n in fading))
+    _, values = _recount(schema, info, census, lasting)
+    return census.model_copy(update={"digested": lasting, "values": values})
 
 
 def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str = "1") -> bool:
@@ -86,15 +90,16 @@ def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str = 
     if not (then and then.rows):
         return False
     # Another writer may have given a key new values.
-    by_value = bool(then.values) and _is_unwritten(table, views)
-    rows, values = _recount(schema, table.info, then, where, with_values=by_value)
+    same = _is_unwritten(table, views) and table.info.columns.keys() >= {*then.digested}
+    digested = then.digested if same else ()
+    rows, values = _recount(schema, table.info, then, digested, where)
     now = clock(schema.client)
     # A mutation, such as a TTL that was shorter for a while, can take some of a part's rows.
     whole = then.by_part and left and table.contents.counters.mutation <= left.marks.mutation
     return any(
         (int(start) if whole else _latest(then, start)) > now
         for start, due in then.rows.items()
-        if rows.get(start, 0) < due or (by_value and values[start] != then.values.get(start))
+        if rows.get(start, 0) < due or (digested and values[start] != then.values.get(start))
     )
 
 
@@ -107,15 +112,13 @@ def _latest(census: Census, start: str) -> int:
 
 
 def _recount(
-    schema: Schema, info: TableInfo, census: Census, where: str = "1", *, with_values: bool
+    schema: Schema, info: TableInfo, census: Census, digested: Sequence[str], where: str = "1"
 ) -> tuple[dict[str, int], dict[str, int]]:
-    """The number of rows in each span of the census, and a digest of their values."""
+    """The number of rows in each span of the census, and a digest of these columns."""
     starts = sorted(map(int, census.rows))
     latest = [_latest(census, str(start)) for start in starts]
     firsts, lasts = (f"CAST({each}, 'Array(Int64)')" for each in (starts, latest))
-    fading = fading_columns(info)
-    lasting = [n for n, c in info.columns.items() if not (c.computed or n in fading)]
-    digest = f"reinterpretAsUInt64({sql.row(lasting)})" if with_values and lasting else "0"
+    digest = f"reinterpretAsUInt64({sql.row(digested)})" if digested else "0"
     found = schema.client.query(
         f"SELECT roundDown(__dpone__end, {firsts}) AS start, count(), sum(__dpone__digest)"
         f" FROM {_ends(schema, info, where, digest)} WHERE __dpone__end"
