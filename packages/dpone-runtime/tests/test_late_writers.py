@@ -120,6 +120,16 @@ def test_rows_that_one_statement_stamped_long_ago_are_not_read_again(dw, shop, s
     assert dw.load(load).rows_written == 1
 
 
+def test_a_long_lookback_catches_rows_that_are_restated_under_their_old_cursor(dw, shop):
+    shop.execute(TABLE)
+    shop.execute(
+        "INSERT INTO t (at) SELECT now() - interval '3 days' FROM generate_series(1, 2000)"
+    )
+    dw.load(load := merge(table(cursor="at", lookback_seconds=7 * 86400)))
+    shop.execute("UPDATE t SET v = 'restated' WHERE id = 5")
+    assert dw.load(load).rows_written == 1
+
+
 @pytest.mark.slow
 def test_a_transaction_on_the_primary_holds_back_a_standbys_watermark(dw, monkeypatch, caplog):
     def replayed():

@@ -10,7 +10,7 @@ from typing import Any
 from dpone.contracts.checkpoints import row_facts
 from dpone.contracts.document import without_defaults
 from dpone.contracts.model import Model, canonical_json, sha256
-from dpone.contracts.plan import Step
+from dpone.contracts.plan import USUAL_LOOKBACK, Step
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.server import EPOCH, Server
@@ -192,7 +192,7 @@ class CursorSource:
         self, cursor: Field, ceiling: str | None, now: _Position, found: Sequence[str | None]
     ) -> Checkpoint | None:
         """With no cursor among the staged rows, the next run reads everything."""
-        mark, near = found
+        (mark, near), lookback = found, self.scan.step.source.lookback_seconds
         if mark is None:
             return None
         if cursor.type.temporal:
@@ -201,7 +201,6 @@ class CursorSource:
             # The source vouches that nothing can still commit below its ceiling.
             marks = [(0, min(mark, ceiling, key=Decimal))]
         else:
-            lookback = self.scan.step.source.lookback_seconds
             marks = [each for each in now.marks if Decimal(each[1]) <= Decimal(mark)]
             if not marks or marks[-1][1] != mark:
                 marks.append((self.clock() if lookback else 0, mark))
@@ -209,13 +208,13 @@ class CursorSource:
             marks = marks[max(settled - 1, 0) :]
         facts = {"marks": tuple(marks), "burst": None, "source": self._evidence(cursor)}
         after = now.model_copy(update=facts)
-        if cursor.source_type.family == "datetime" and int(near or 0) >= BURST_ROWS:
+        # A longer lookback may be there to catch rows that are restated under their old cursor.
+        is_burst = int(near or 0) >= BURST_ROWS and lookback <= USUAL_LOOKBACK
+        if cursor.source_type.family == "datetime" and is_burst:
             # A transaction that is as old could still edit one of them, and leave the count alone.
             earliest = EPOCH + timedelta(seconds=now.read_at - now.reach(0))
             old = datetime.fromisoformat(mark[:19]) < earliest - _BURST_AGE
-            if old and (
-                window := _next_window(cursor, after, self.scan.step.source.lookback_seconds)
-            ):
+            if old and (window := _next_window(cursor, after, lookback)):
                 after = after.model_copy(update={"burst": (window.since, int(near or 0))})
         return dict(without_defaults(after))
 
