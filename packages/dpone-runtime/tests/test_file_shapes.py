@@ -221,6 +221,8 @@ def test_a_column_is_read_as_it_was_meant(load, content, options, column, values
         (f"Anna,{'ab12' * 8} / Tom,{'3c4d' * 8}", {}, "HEADER .*options.names"),
         ({"1.csv": "Al,Oslo / Bo,Moss", "2.csv": "Cy,Rome"}, {"name": "*"}, "2.csv.*no name in"),
         (SUBTOTALS, {}, "line 4: .* totals.*keep_totals"),
+        ("n,v / a,1 / b,2 / c,4 / Totaal,7", {}, "line 5: .* totals"),
+        ("n,v / a,1 / b,2 / c,4 / 合计,7 / d,1", {}, "line 5: .* totals"),
         ("n;v / a;1,5 / b;2 / c;3 / Summe Nord;6,5 / d;1", {}, "line 5: .* totals"),
         ("n,v / Total,9 / a,2 / b,3 / c,4", {}, "line 2: .* totals"),
         ("id,v / 1,2 / 2,3 / 3,4 / Subtotal,9 / 4,1", {}, "line 5: .* totals"),

@@ -17,12 +17,17 @@ from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.header import DATE, NUMBER
 from dpone.runtime.sources.file.numbers import NumberColumn
 
-TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|итого):?\s*", re.IGNORECASE)
+_ELSEWHERE = ("totale", "totaal", "totalt", "suma", "summa", "razem", "合计", "总计", "合計")
+TOTAL = re.compile(
+    rf"\s*((grand |sub)?totals?|sum|summe|gesamt|итого|{'|'.join(_ELSEWHERE)}):?\s*", re.IGNORECASE
+)
 # A label may also name its group, as in "North Total" or "Summe Nord".
 _WORDS = r"(sub-?|grand |sous-)?totals?|sum|(zwischen|gesamt)?summe|gesamt|ergebnis|итого?|всего"
+_WORDS = "|".join([_WORDS, *_ELSEWHERE])
 _LABEL = rf"(?i)^\s*({_WORDS})([\s:(]|$)|\s({_WORDS}):?\s*$"
 _STEMS = tuple(
-    stem.encode() for stem in ("total", "sum", "gesamt", "ergebnis", "тог", "ТОГ", "сего")
+    stem.encode()
+    for stem in ("tota", "sum", "gesamt", "ergebnis", "тог", "ТОГ", "сего", "razem", "计", "計")
 )
 _ROUNDING = 1e-4  # A report rounds each row, and its total apart.
 _MOST_GROUPS = 50
