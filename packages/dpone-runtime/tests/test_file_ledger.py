@@ -129,6 +129,21 @@ def test_a_merge_never_lets_an_old_file_undo_a_later_one_that_has_gone(dw):
 
 
 @embedded
+def test_a_late_file_never_undoes_one_with_a_later_date(dw):
+    put(dw, **{"a_2025-01-01": "id,v / 1,x", "a_2025-01-04": "id,v / 4,shipped"})
+    dw.load(merge(FILES))
+    put(dw, **{"a_2025-01-01": "id,v / 1,y", "a_2025-01-02": "id,v / 2,x"})
+    assert dw.load(merge(FILES)).rows_written == 2
+    put(dw, **{"a_2025-01-03": "id,v / 4,new"})
+    dw.refuse(merge(FILES), "DPONE_DUPLICATE_KEY")
+    (dw.folder / "in/a_2025-01-04.csv").unlink()
+    assert "a_2025-01-04" in dw.refuse(merge(FILES), "DPONE_FILE_AMBIGUOUS").message
+    (dw.folder / "in/a_2025-01-03.csv").rename(dw.folder / "in/a_correction.csv")
+    dw.load(merge(FILES))
+    assert dw.rows() == ["1|y", "2|x", "4|new"]
+
+
+@embedded
 def test_a_file_that_is_compressed_in_its_place_has_moved(dw):
     put(dw, a="id / 1", b="id / 2")
     os.utime(dw.folder / "in/b.csv", (0, 0))
@@ -332,6 +347,17 @@ def test_a_path_takes_each_day_of_the_interval(dw):
 
 
 @embedded
+def test_an_interval_fails_until_its_files_have_come(dw):
+    source = file("in/{interval_start:%d}/*.csv")
+    put(dw, **{"01/a.csv": "id / 1"})
+    dw.load(append(source), interval=days(1, 2))
+    dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(2, 3))
+    (dw.folder / "in/01/a.csv").unlink()
+    dw.load(append(source), interval=days(1, 2))
+    assert dw.load(append(source, allow_empty=True), interval=days(2, 3)).target_rows == 1
+
+
+@embedded
 @pytest.mark.parametrize("load", [APPEND, merge(FILES), step(FILES, allow_empty=True)], ids="amf")
 def test_no_type_is_fixed_from_no_values(dw, load):
     put(dw, a="id,paid,n")
@@ -393,6 +419,19 @@ def test_a_later_file_must_spell_its_columns_as_earlier_ones_did(dw):
 
 
 @embedded
+@pytest.mark.parametrize("load", [append, merge, step])
+def test_a_column_that_a_later_file_renames_is_not_split_in_two(dw, load):
+    put(dw, **{"shop=1/a.csv": "id,amount / 1,5"})
+    dw.load(load(FILES))
+    put(dw, **{"shop=1/b.csv": "id,amount,note / 2,6,x"})
+    dw.load(load(FILES))
+    put(dw, **{"shop=1/c.csv": "id,total,note / 3,7,y"})
+    assert "a new one, 'total'" in dw.refuse(load(FILES), "DPONE_FILE_HEADER").message
+    dw.load(load(FILES, on_missing_column="keep"))
+    assert dw.rows("id, amount, total") == ["1|5|NULL", "2|6|NULL", "3|NULL|7"]
+
+
+@embedded
 def test_a_later_file_without_a_header_adds_no_columns(dw):
     put(dw, a="name,city / Anna,Oslo")
     dw.load(APPEND)
@@ -435,7 +474,7 @@ def test_a_rollup_follows_a_changed_file(dw):
 @embedded
 def test_a_delivery_that_overwrites_the_last_one_gets_a_warning(dw):
     said = []
-    for text in ("id / 1 / 2", "id / 1 / 3", "id / 4"):
+    for text in ("id / 1 / 2", "id / 1 / 3 / 4", "id / 4 / 5"):
         put(dw, export=text)
         said.append([warning.code for warning in dw.load(APPEND).warnings])
     assert said == [[], [], ["DPONE_FILE_OVERWRITTEN"]]

@@ -5,6 +5,7 @@ import json
 import logging
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from itertools import product
 
 import pyarrow as pa
@@ -266,12 +267,14 @@ def test_a_later_file_cannot_bring_a_masked_column_under_another_name(dw):
     trusting = append(file("b.csv", skip_rows=0), mask={"email": "null"})
     assert "tom" not in repr(dw.refuse(trusting, "DPONE_FILE_HEADER"))
     dw.write("id,contact\n2,tom\n", "b.csv")
-    dw.refuse(daily, "DPONE_MASK_UNDECIDED")
+    assert "'email', it has a new one" in dw.refuse(daily, "DPONE_FILE_HEADER").message
+    uneven = partial(append, file("*.csv"), on_missing_column="keep")
+    dw.refuse(uneven(mask={"email": "null"}), "DPONE_MASK_UNDECIDED")
     masks = {"email": "null", "contact": "null"}
-    dw.load(append(file("*.csv"), mask=masks))
+    dw.load(uneven(mask=masks))
     assert dw.rows("id, email, contact") == ["1|NULL|NULL", "2|NULL|NULL"]
     # A name stays valid when no new file has it.
-    allowing = append(file("*.csv"), mask=masks, rename={"city": "city"})
+    allowing = uneven(mask=masks, rename={"city": "city"})
     for name, text in (("c", "id,city\n3,Oslo\n"), ("d", "id,email\n4,bo\n")):
         dw.write(text, f"{name}.csv")
         dw.load(allowing)

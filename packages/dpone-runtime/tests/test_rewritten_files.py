@@ -1,6 +1,7 @@
 """Under an append, files that were combined, split or written anew double no row."""
 
 import json
+import os
 import uuid
 from datetime import UTC, datetime
 
@@ -53,9 +54,12 @@ REWRITES = {
     "split": ({"all": range(30)}, {"x/a": range(10), "x/b": range(10, 20), "x/c": range(20, 30)}),
     "corrected": ({"v1": range(50)}, {"v2": [*range(48), 98, 99]}),
     "without repeats": ({"raw": [1, 1, 2]}, {"clean": [1, 2]}),
+    "with fewer repeats": ({"v1": [*range(20)] * 2}, {"v2": range(20)}),
+    "from a day into its month": ({"20260111": [1]}, {"202601": [1, 2]}),
+    "moved sideways": ({"jan/fees": [1]}, {"feb/fees": [1]}),
     "added to a file": ({"month": [1], "day": [2]}, {"month": [1, 2]}),
     "by Spark": ({spark(1): [1]}, {spark(2): [2]}),
-    "by Trino": ({"small": [1]}, {"20250106_031500_00002_fghij_0": [2]}),
+    "by Trino": ({"20250105_031500_00007_abcde_0": [1]}, {"20250106_031500_00002_fghij_0": [2]}),
     "by Arrow": ({f"day=5/{'5e' * 16}-0": [1]}, {f"day=5/{'f7' * 16}-0": [2]}),
 }
 
@@ -63,7 +67,9 @@ REWRITES = {
 @embedded
 @pytest.mark.parametrize(("old", "new"), REWRITES.values(), ids=REWRITES)
 def test_a_rewrite_stops_an_append_or_takes_the_place_of_the_old_rows(dw, old, new):
-    leave(dw, old | {"archived/a": [100]})
+    leave(dw, old | {"archived": [100]})
+    for path in dw.folder.glob("in/**/*.csv"):
+        os.utime(path, (0, 0))
     dw.load(load())
     leave(dw, new)
     assert min(old.keys() - new.keys()) in dw.refuse(load(), AMBIGUOUS).message
@@ -83,7 +89,7 @@ def test_files_that_were_combined_before_they_went_stop_the_next_run(dw, monkeyp
         dw.load(load(column_types=types))
     leave(dw, month, header)
     problem = dw.refuse(load(column_types=types), AMBIGUOUS)
-    assert "in/january.csv repeats" in problem.message and "3 rows twice" in problem.message
+    assert "in/january.csv repeats" in problem.message and "in/02.csv" in problem.message
     assert dw.load(load("replace", column_types=types)).rows_deleted == 3
     assert ids(dw) == [1, 2, 3]
 
@@ -151,13 +157,49 @@ def test_paths_masks_and_other_writers_hide_no_rewrite(dw, monkeypatch):
 
 
 @embedded
-def test_files_that_were_kept_once_are_not_doubted_again(dw):
-    leave(dw, {spark(1): [1]})
+def test_keep_settles_only_the_files_that_were_doubted(dw):
+    leave(dw, {spark(1): [1], "day": [7]})
     dw.load(load())
     leave(dw, {spark(2): [1, 2]})
     dw.load(load("keep"))
     dw.load(load())
-    assert ids(dw) == [1, 1, 2]
+    assert ids(dw) == [1, 1, 2, 7]
+    leave(dw, {"month": [7, 8]})
+    assert "in/day.csv" in dw.refuse(load(), AMBIGUOUS).message
+
+
+@embedded
+def test_pieces_that_come_in_several_runs_add_up(dw):
+    pieces = {}
+    leave(dw, {"all": range(90)})
+    dw.load(load())
+    for number, name in enumerate("abc"):
+        leave(dw, pieces := pieces | {name: range(number, 90, 3)})
+        dw.load(load("replace"))
+    assert ids(dw) == list(range(90))
+
+
+@embedded
+def test_the_same_bytes_are_known_after_the_table_is_edited(dw):
+    leave(dw, {"jan": [1]})
+    os.utime(dw.folder / "in/jan.csv", (0, 0))
+    dw.load(load())
+    dw.execute("ALTER TABLE dw.t UPDATE id = 0 WHERE 1")
+    leave(dw, {"jan_final": [1]})
+    assert "the same bytes" in dw.refuse(load(), AMBIGUOUS).message
+
+
+@embedded
+def test_replace_spares_rows_that_nothing_has_rewritten(dw):
+    leave(dw, {spark(1): ["1,EUR"]}, "id,unit")
+    dw.load(load())
+    leave(dw, {spark(2): []}, "id,unit")
+    dw.load(load("replace"))
+    leave(dw, {"other": ["5,EUR"]}, "n,unit")
+    dw.load(load("replace", on_missing_column="keep"))
+    leave(dw, {spark(3): ["6,USD"]}, "n,unit")
+    narrower = f"in/{spark(3)}*"
+    assert dw.load(load("replace", narrower, on_missing_column="keep")).target_rows == 3
 
 
 @embedded

@@ -12,6 +12,7 @@
 - [{sink.strategy: {mode: incremental_merge, unique_key: [id, id]}}, sink.strategy.unique_key, twice]
 - [{sink.strategy: {mode: incremental_append, unique_key: id}}, sink.strategy.unique_key, does nothing]
 - [{sink.strategy.delete_missing: true}, sink.strategy.delete_missing, does nothing]
+- [{source: {type: file, path: '{interval_start:%d}.csv'}, sink.strategy: {mode: incremental_append, allow_empty: true}}, sink.strategy.allow_empty, does nothing]
 - [{sink.strategy: {mode: incremental_append, allow_empty: true}}, sink.strategy.allow_empty, does nothing]
 - [{sink.strategy: {mode: incremental_append, overwrite_type: exchange}}, sink.strategy.overwrite_type, does nothing]
 - [{sink.strategy.mode: partition_replace}, sink.options.partition_by, needs partitions]

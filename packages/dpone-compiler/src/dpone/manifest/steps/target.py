@@ -1,5 +1,6 @@
 """A process's target, refusing keys that would do nothing or lose rows under its strategy."""
 
+from dpone.contracts.files import INTERVAL_IN_PATH
 from dpone.contracts.plan import Strategy, Table, Target
 from dpone.manifest.grammar.process import Process
 from dpone.manifest.reading.marked import Key
@@ -58,7 +59,7 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
         scope.unused(("source", "options"), reading, names, f"{why}, which reads every row")
     else:
         scope.unused(STRATEGY, strategy, ("overwrite_type",), why)
-        if not strategy.delete_missing:
+        if not (strategy.delete_missing or _lists_intervals(process.source.path or "")):
             scope.unused(STRATEGY, strategy, ("allow_empty",), f"{why}, which keeps the old rows")
         if reading.incremental_column and mode == "partition_replace":
             scope.unused(("source", "options"), reading, ("lookback",), why)
@@ -86,3 +87,8 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
         allow_empty=strategy.allow_empty or mode == "view",
         delete_missing=strategy.delete_missing,
     )
+
+
+def _lists_intervals(path: str) -> bool:
+    """Whether each interval has a pattern of its own, which may match no file."""
+    return bool(INTERVAL_IN_PATH.search(path)) and any(mark in path for mark in "*?[")

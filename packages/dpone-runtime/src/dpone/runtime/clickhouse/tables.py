@@ -119,6 +119,12 @@ def partitions_of(schema: Schema, name: str) -> tuple[str, ...]:
     return tuple(sorted(each for (each,) in found if not each.startswith("patch-")))
 
 
+def wiped_columns(schema: Schema, name: str) -> list[str]:
+    """The columns that have a TTL of their own."""
+    described = schema.client.query(f"DESCRIBE TABLE {schema.sql(name)}")
+    return [column for column, *_, ttl in described if ttl]
+
+
 def uuid_of(schema: Schema, name: str) -> str | None:
     found = schema.client.query(
         f"SELECT toString(uuid) FROM system.tables WHERE {schema.holding(name, 'name')}"

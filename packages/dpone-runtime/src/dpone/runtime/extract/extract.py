@@ -195,7 +195,8 @@ def _read(
     )
     if target.table:
         require_not_rewound(attempt, read, staged.table, target.table)
-    if read.parts and (others := read.superseded(attempt.scratch, staged.table, shape.fields)):
+    columns = {**dict.fromkeys(shape.kept), **{field.name: field.type for field in shape.fields}}
+    if read.parts and (others := read.superseded(attempt.scratch, staged.table, columns)):
         read = replace(
             read, parts=replace(read.parts, names=[*read.parts.names, *others], new=False)
         )

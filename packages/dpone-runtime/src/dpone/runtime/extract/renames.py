@@ -10,13 +10,14 @@ from dpone.contracts.plan import Step
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.tables import TableInfo
 from dpone.runtime.clickhouse.types import Type
+from dpone.runtime.sources.renamed_columns import in_each_others_place
 
 
 def find_renames(before: Mapping[str, Type], now: Mapping[str, Type]) -> dict[str, str]:
     """Old names with their new ones: respelt, or of a like type between the same neighbours."""
-    gone, come = _places(before, now), _places(now, before)
+    gone, come = [n for n in before if n not in now], [n for n in now if n not in before]
     respelt = [(a, b) for a in gone for b in come if _letters(a) == _letters(b)]
-    in_place = [(a, b) for a in gone for b in come if gone[a] == come[b]]
+    in_place = in_each_others_place(before, now)
     renames: dict[str, str] = {}
     for old, new in respelt + [(a, b) for a, b in in_place if _kind(before[a]) == _kind(now[b])]:
         if old not in renames and new not in renames.values():
@@ -51,17 +52,6 @@ def renamed(step: Step, table: TableInfo, renames: Mapping[str, str]) -> DponeEr
         f"{fix} If it is no rename, {otherwise}.",
         stage="stage",
     )
-
-
-def _places(names: Mapping[str, Type], other: Mapping[str, Type]) -> dict[str, str]:
-    """Each name that the `other` side lacks, with the last one before it that both have."""
-    places, last = {}, ""
-    for name in names:
-        if name in other:
-            last = name
-        else:
-            places[name] = last
-    return places
 
 
 def _kind(of: Type) -> str:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from dpone.contracts.run import Interval, ReadBy
 from dpone.runtime.clickhouse.scratch import Scratch
+from dpone.runtime.clickhouse.types import Type
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.source import Column, Window
 
@@ -25,6 +26,9 @@ ROW_FILE = "__dpone__file"
 """In an append of files: each row's path. Under several writers, after its own and `OWNER_END`."""
 OWNER_END = "::"
 
+LoadedColumns = Mapping[str, Type | None]
+"""A process's columns, with their staged types. None for one that the source has lost."""
+
 ServerSelect = Callable[[str], str]
 """For rows that the target's server can read itself: the SELECT that gives these expressions."""
 
@@ -34,14 +38,14 @@ class Parts:
     """The `column` says which part of the source, such as a file, each row is from.
 
     Those with these `names` were read whole. The target may hold their rows under `aliases`.
-    `on_none_kept` gets the number of their earlier rows, if the load replaces every one. They are
+    `on_few_kept` gets the number of their earlier rows that leave, if that is most. They are
     `new` if it is known that none was ever loaded.
     """
 
     column: str
     names: Sequence[str]
     aliases: Sequence[str]
-    on_none_kept: Callable[[int], None] = field(repr=False)
+    on_few_kept: Callable[[int], None] = field(repr=False)
     new: bool = False
 
 
@@ -70,7 +74,7 @@ class Read:
     changed_keys: Callable[[Sequence[Field]], "Read"] | None = None
     parts: Parts | None = None
     # With `parts`: given the staged table, it names other parts whose place those rows take.
-    superseded: Callable[[Scratch, str, Sequence[Field]], Sequence[str]] = lambda *_: ()
+    superseded: Callable[[Scratch, str, LoadedColumns], Sequence[str]] = lambda *_: ()
     # With `ROW_INTERVAL`: the latest time that it covers, and whether each row has its own.
     latest: datetime | None = None
     dated_rows: bool = False

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dpone.runtime.clickhouse import sql
-from dpone.runtime.clickhouse.tables import TableInfo
+from dpone.runtime.clickhouse.tables import TableInfo, wiped_columns
 from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.extract.means import ReadPlan
@@ -101,8 +101,8 @@ def _replace_parts(
     stale, deleted = list[str](), 0
     if own_rows:
         staged, stale, deleted = _differences(attempt, staged, base, own, own_rows)
-        if deleted == own_rows:
-            parts.on_none_kept(deleted)
+        if 2 * deleted > own_rows:
+            parts.on_few_kept(deleted)
     new = all_rows(attempt, staged)
     change = Change([new], written=new.count)
     if loose_rows and new.count:
@@ -177,8 +177,7 @@ def _compared(attempt: Attempt, table: TableInfo, gained: Sequence[str]) -> list
     """The columns by which two rows are equal: not new ones, nor those that their own TTL wipes."""
     unsure, names = list(gained), attempt.shape.names
     if table.expires_rows:
-        described = attempt.schema.client.query(f"DESCRIBE TABLE {attempt.schema.sql(table.name)}")
-        unsure += [name for name, *_, ttl in described if ttl]
+        unsure += wiped_columns(attempt.schema, table.name)
     return [name for name in names if name not in unsure] or names
 
 

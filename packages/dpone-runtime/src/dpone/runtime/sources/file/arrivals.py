@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from posixpath import basename, splitext
@@ -10,6 +10,10 @@ from posixpath import basename, splitext
 from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
+
+_DATED = re.compile(
+    r"(?P<series>.*?)(?<!\d)(?P<time>20\d\d([-_/.]?\d\d){2}([-_/T ]?\d\d){0,3})", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,12 @@ class Arrivals:
 
 
 def find_arrivals(
-    listed: Sequence[File], before: Mapping[str, Loaded], read_as: str, *, by_content: bool
+    listed: Sequence[File],
+    before: Mapping[str, Loaded],
+    read_as: str,
+    *,
+    by_content: bool,
+    appends: bool,
 ) -> Arrivals:
     """Only a file with a new version is opened, and only to tell `by_content` if it has changed."""
     ledger, unread, moved = dict(before), [], {}
@@ -42,7 +51,8 @@ def find_arrivals(
         plain = splitext(file.key)[0]
         alike = [] if known else [*sorted(gone[checksum]), *[plain] * bool(file.codec)]
         alike = [name for name in alike if name in before and name in ledger and name not in names]
-        if old := next((name for name in alike if _has_moved(name, before[name], file)), None):
+        olds = (name for name in alike if _has_moved(name, before[name], file, appends=appends))
+        if old := next(olds, None):
             moved[file.key], known = old, ledger.pop(old)._replace(checksum=checksum)
         same = known if known and (known.checksum, known.read_as) == (checksum, read_as) else None
         version = file.version if file.settled else ""
@@ -53,15 +63,44 @@ def find_arrivals(
     return Arrivals(unread, moved, ledger)
 
 
-def _has_moved(name: str, loaded: Loaded, file: File) -> bool:
-    """Equal bytes may be two days' deliveries, so the name or the time must be the same too."""
+def later_than(unread: Sequence[File], names: Iterable[str]) -> dict[str, str]:
+    """Each name whose date is later than that of an unread file, with that file.
+
+    Only paths that are the same up to their dates are compared.
+    """
+    earliest: dict[str, tuple[str, str]] = {}
+    for file in unread:
+        if dated := _DATED.match(file.key):
+            first = dated["time"], file.key
+            earliest[dated["series"]] = min(first, earliest.get(dated["series"], first))
+    return {
+        name: earliest[dated["series"]][1]
+        for name in (names if earliest else ())
+        if (dated := _DATED.match(name)) and dated["series"] in earliest
+        if dated["time"] > earliest[dated["series"]][0]
+    }
+
+
+def _has_moved(name: str, loaded: Loaded, file: File, *, appends: bool) -> bool:
+    """Equal bytes may be two days' deliveries, so the name or the time must be the same too.
+
+    An append would lose a delivery that it took for a move, as from jan/ to feb/. So it trusts a
+    name only in a folder above or below the old one.
+    """
     same_name = basename(name) == basename(file.key) and not in_series(name, file.key)
+    if appends:
+        outer, inner = sorted(path.removesuffix(basename(path)) for path in (name, file.key))
+        same_name &= inner.startswith(outer)
     return (same_name or loaded.modified == str(file.modified)) and _has_gone(name, file)
 
 
 def in_series(name: str, other: str) -> bool:
-    """Paths that differ only in their digits, such as two dates, are different deliveries."""
-    return re.sub(r"\d+", "9", name) == re.sub(r"\d+", "9", other)
+    """Paths that differ only in their digits are different deliveries, unless a day is a month."""
+    first, second = (
+        re.sub(r"\d+", lambda digits: "9" * (len(digits[0]) if digits[0][5:] else 1), path)
+        for path in (name, other)
+    )
+    return first == second
 
 
 def _has_gone(name: str, file: File) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from heapq import nlargest
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ from dpone.runtime.clickhouse import sql
 from dpone.runtime.sources.changes import OWNER_END, ROW_FILE, Checkpoint, Parts, Read
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.field import Field
-from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals
+from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals, later_than
+from dpone.runtime.sources.file.column_names import require_no_rename
 from dpone.runtime.sources.file.gone import GoneFiles
 from dpone.runtime.sources.file.ledger import Ledger, Loaded
 from dpone.runtime.sources.file.masked import (
@@ -22,6 +24,7 @@ from dpone.runtime.sources.file.masked import (
     without_cells,
 )
 from dpone.runtime.sources.file.rewrites import Rewrites
+from dpone.runtime.sources.file.wanted import is_selected
 from dpone.runtime.sources.scan import Scan
 from dpone.runtime.sources.source import Column
 
@@ -54,13 +57,24 @@ class FileChanges:
         self._arrivals = Arrivals(reader.listed, {}, {})
         if load.accumulates:
             self._arrivals = find_arrivals(
-                reader.listed, self._known, self._read_as, by_content=load.incremental
+                reader.listed,
+                self._known,
+                self._read_as,
+                by_content=load.incremental,
+                appends=self._appends,
             )
+        self._later = {}
+        if load.by_key and not (step.source.cursor or reader.source.interval_paths):
+            self._later = later_than(self._arrivals.unread, self._arrivals.ledger)
         if self._skips:
             due = {file.key for file in self._arrivals.unread}
             due |= self._arrivals.moved.keys() if self._appends else set()
+            # Read beside a late file, the later ones show whether they repeat its keys.
+            due |= self._later.keys()
             reader.chosen = [file for file in reader.listed if file.key in due]
-        self._gone = GoneFiles(reader, self._table, self._before, self._arrivals)
+        self._gone = GoneFiles(reader, self._table, self._before, self._arrivals, self._later)
+        if load.accumulates and load.options.interval and not step.target.strategy.allow_empty:
+            self._gone.require_interval_files()
         if load.accumulates and load.replaces and not load.options.drop_archived:
             self._gone.refuse_to_drop(self._rows_by_file() if self._appends else ())
 
@@ -81,6 +95,9 @@ class FileChanges:
         reader.require_headers(self._is_column)
         require_no_mask_on_paths(sink, reader.path_columns)
         require_no_row_as_names(self._scan.step, reader.headers, load.columns)
+        if reader.format != "jsonl" and sink.on_missing_column == "fail":
+            before = [name for name in reader.before if name not in reader.path_columns]
+            require_no_rename(reader.headers, before, partial(is_selected, reader.source))
         for warning in reader.warnings:
             load.warn(without_cells(warning, [c.name for c in columns]) if sink.mask else warning)
         self._described = [c.name for c in columns if c.name != reader.source.file_column]
@@ -211,14 +228,14 @@ class FileChanges:
         ]
 
     def _warn_of_overwriting(self, rows: int) -> None:
-        """A correction leaves some rows as they were. A delivery under an old name leaves none."""
+        """A correction keeps most rows as they were. A delivery under an old name does not."""
         before, now = self._before, self._arrivals.ledger
         chosen = (file.key for file in self._reader.chosen)
         if changed := [n for n in chosen if n in before and before[n].checksum != now[n].checksum]:
             self._load.warn(
                 failure(
                     "DPONE_FILE_OVERWRITTEN",
-                    f"{changed[0]} was overwritten, so this load replaces all of its earlier rows:"
+                    f"{changed[0]} was overwritten, so this load replaces most of its earlier rows:"
                     f" {rows:,} leave {self._table}.",
                     "If each version is a new delivery, give it a name of its own, or merge on a"
                     " key.",

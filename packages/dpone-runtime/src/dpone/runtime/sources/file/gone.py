@@ -1,4 +1,4 @@
-"""Refuses a load that could drop or undo the rows of loaded files that have gone."""
+"""Refuses a load that could drop, undo or miss the rows of files that are not there."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from dpone.contracts.errors import Exit, failure
 from dpone.runtime.sources.file.arrivals import Arrivals
 from dpone.runtime.sources.file.ledger import Loaded
+from dpone.runtime.sources.file.pattern import Pattern
 
 if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
@@ -16,12 +17,16 @@ _SHOWN = 5
 
 @dataclass(frozen=True)
 class GoneFiles:
-    """`before` is the last load's ledger. The files that the table has rows of are `held`."""
+    """`before` is the last load's ledger. The files that the table has rows of are `held`.
+
+    In a merge with no cursor, each `later` file has a later date than one that is read.
+    """
 
     reader: "FileReader"
     table: str
     before: Mapping[str, Loaded]
     now: Arrivals
+    later: Mapping[str, str]
 
     def refuse_to_drop(self, held: Collection[str | None]) -> None:
         there = {*(file.key for file in self.reader.listed), *self.now.moved.values()}
@@ -41,12 +46,40 @@ class GoneFiles:
                 exit_code=Exit.SAFETY,
             )
 
+    def require_interval_files(self) -> None:
+        """No later run would look for an interval's files, unless this one fails."""
+        reader, paths = self.reader, self.reader.source.interval_paths
+        if not paths or reader.listed:
+            return
+        if not any(
+            pattern.matches(name) for pattern in map(Pattern, paths) for name in self.before
+        ):
+            raise failure(
+                "DPONE_FILE_NOT_FOUND",
+                f"No file of this interval has arrived: nothing under {reader.store.place} matches"
+                f" {paths[0]}.",
+                "Run the interval again when they have. If an interval may have no files, set"
+                " sink.strategy.allow_empty: true.",
+                stage="read",
+            )
+
     def refuse_undoing(self) -> None:
         """With no cursor, a file that is read again would win over a later one that has gone."""
         source, before, now = self.reader.source, self.before, self.now
         unlisted = now.ledger.keys() - {file.key for file in self.reader.listed}
         if not unlisted or source.cursor or source.interval_paths:
             return
+        if gone := min(unlisted & self.later.keys(), default=None):
+            raise failure(
+                "DPONE_FILE_AMBIGUOUS",
+                f"{self.later[gone]} would change rows of {self.table}, which may be those of"
+                f" {gone}. That has a later date, and has gone.",
+                f"To keep the table's rows, move {self.later[gone]} out of source.path. To let it"
+                " win, give it a name with no date. To let each row decide, set"
+                " source.options.incremental_column.",
+                stage="gates",
+                exit_code=Exit.SAFETY,
+            )
         later = max(unlisted, key=lambda name: before[name].loaded_at)
         for name in (file.key for file in self.reader.chosen):
             was = before.get(now.moved.get(name, name))

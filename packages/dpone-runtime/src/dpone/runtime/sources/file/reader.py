@@ -1,6 +1,5 @@
 """Presents a set of files as one source, which must not change while it is read."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -17,6 +16,7 @@ from dpone.runtime.connections.endpoint import Endpoint
 from dpone.runtime.sources.changes import ROW_FILE, ChangeSource
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.file.changes import FileChanges
+from dpone.runtime.sources.file.column_names import require_one_spelling
 from dpone.runtime.sources.file.files import BLOCK_BYTES, File, Store
 from dpone.runtime.sources.file.folder import Folder
 from dpone.runtime.sources.file.folder_columns import as_typed, folder_types, folder_values
@@ -118,7 +118,7 @@ class FileReader:
         self.durations = {**durations, **self.durations}
         # A column that is left out must still be there, or its name would pass for a mistake.
         before = [n for n in self.before if n in wanted or n in source.exclude_columns]
-        _require_one_spelling(self._content.headers, before)
+        require_one_spelling(self._content.headers, before)
         if self.format in ("csv", "excel") and source.skip_rows is None and not source.names:
             require_shared_name(self._content.headers, before)
         added = {n: folders.get(n) for n in (*folders, *before) if n not in columns}
@@ -244,22 +244,6 @@ def _recounted(file: File, column: Column, counts: pa.Array, kept: str) -> pa.Ar
         cause = f"column {column.name!r} has a value that the table's {kept} cannot hold"
         fix = "Write the column in that unit, or run with --full-refresh to take the files' unit."
         raise file.error("TYPE_MISMATCH", cause, fix) from None
-
-
-def _require_one_spelling(headers: Mapping[tuple[str, ...], File], before: Sequence[str]) -> None:
-    """`id` in one file and `ID` in another would be two half-empty columns."""
-    groups = [set(before), *map(set, headers)]
-    spellings: dict[str, str] = {}
-    for names, file in [(before, None), *headers.items()]:
-        for name in names:
-            other = spellings.setdefault(re.sub(r"[\s_-]", "", name).casefold(), name)
-            if file and other != name and not any({name, other} <= each for each in groups):
-                raise file.error(
-                    "HEADER",
-                    f"the column {name!r} is spelt {other!r} in an earlier file",
-                    "Spell it alike in all files. For CSV and workbooks, source.options.names"
-                    " with skip_rows: 1 replaces every file's header.",
-                )
 
 
 def _check_options(source: FileSource, unused: Sequence[str], format: str) -> None:

@@ -1,24 +1,25 @@
 """Finds the loaded files that have gone because they were rewritten, and not archived.
 
-Under an append, their rows would be held twice. Two things show a rewrite: most of a file's rows
-come again in other files, or a job such as Spark's has written its folder anew.
+Under an append, their rows would be held twice. A rewrite shows in a file's bytes or most of its
+rows, if other files have them, or in the names that a job such as Spark's gives to its files.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain
 from posixpath import basename, dirname
 from statistics import mode
 from typing import TYPE_CHECKING
 
-from dpone.contracts.errors import Exit, failure
+from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.contracts.plan import Target
 from dpone.runtime.clickhouse.scratch import Scratch
-from dpone.runtime.sources.changes import ROW_FILE
+from dpone.runtime.clickhouse.tables import wiped_columns
+from dpone.runtime.sources.changes import ROW_FILE, LoadedColumns
 from dpone.runtime.sources.destination import Destination
-from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.file.arrivals import in_series
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
@@ -28,7 +29,8 @@ from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows
 if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
 
-_ARCHIVED = "archived"
+_KEPT, _REPEATED = "kept", "+"
+_SHOWN = 3
 # Spark's and Trino's names have a job's ID. Other writers' are just random, as uploads' may be.
 _OF_A_JOB = re.compile(r"part-\d+-(tid-|[0-9a-f]{8}-)|\d{8}_\d{6}_\d{5}_[0-9a-z]{5}")
 _RANDOM = re.compile(r"(?=\d*[a-f])[0-9a-f]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
@@ -53,30 +55,34 @@ class Rewrites:
     def unsampled(self) -> list[str]:
         return [n for n in self._gone if not self.ledger[n].version.startswith(self.read_as)]
 
-    def to_replace(self, scratch: Scratch, staged: str, fields: Sequence[Field]) -> list[str]:
-        """The rewritten files, as the target names them. Fails unless they are to be replaced."""
-        policy, owner = self.reader.source.on_rewrite, self.reader.owner
-        if policy == "keep" or not self._gone:
-            self._note(dict.fromkeys(self._gone, _ARCHIVED))
+    def to_replace(self, scratch: Scratch, staged: str, columns: LoadedColumns) -> list[str]:
+        """The rewritten files, as the target names them. Fails unless `on_rewrite` decides."""
+        if not self._gone:
             return []
-        found = dict(self._by_names()) | dict(self._by_rows(scratch, staged, fields))
-        held = [old for old in sorted(found) if owner + old in self._held]
-        if held and policy != "replace":
-            old, rows = held[0], sum(self._held[owner + old] for old in held)
-            more = f" The same goes for {len(held) - 1:,} more." if held[1:] else ""
-            raise failure(
-                "DPONE_FILE_AMBIGUOUS",
-                f"{old} is loaded and has gone, and {found[old]}.{more} If that is a rewrite,"
-                f" {self.sink.table} would hold {rows:,} rows twice.",
-                "To let the files that are there take the place of those rows, set"
-                " source.options.on_rewrite to replace. If each file is a delivery of its own, set"
-                " it to keep. If deliveries overlap, merge on a key.",
-                stage="stage",
-                exit_code=Exit.SAFETY,
-            )
-        for old in held:
+        policy, owner = self.reader.source.on_rewrite, self.reader.owner
+        paths = ROW_FILE, self.sink.name_of(self.reader.source.file_column or ROW_FILE)
+        left_out = {*paths, *wiped_columns(scratch.schema, scratch.target)}
+        have = {n: of for n, of in self.load.columns.items() if n in columns and n not in left_out}
+        target = FileRows(scratch, scratch.target, have, owner)
+        new = FileRows(scratch, staged, {n: of for n in have if (of := columns[n])}, owner)
+
+        @cache
+        def counts() -> Counter[str | None]:
+            return Counter({**self.count_rows(), **new.counts()})
+
+        def rows(name: str) -> int:
+            return counts()[owner + name]
+
+        signs = chain(self._by_names(rows), self._by_rows(target, new, rows), self._by_bytes())
+        found = {old: sign for old, sign in signs if rows(old)}
+        if policy == "keep":
+            self._note(dict.fromkeys(found, _KEPT))
+            return []
+        if found and policy != "replace":
+            raise _refusal(found, sum(map(rows, found)), str(self.sink.table))
+        for old in found:
             del self.ledger[old]
-        return [owner + old for old in held]
+        return [owner + old for old in found]
 
     @cached_property
     def _gone(self) -> list[str]:
@@ -85,58 +91,76 @@ class Rewrites:
         return [
             name
             for name in sorted(self.ledger.keys() - {file.key for file in self.reader.listed})
-            if self.ledger[name].version != _ARCHIVED
+            if self.ledger[name].version != _KEPT
             and (not intervals or any(pattern.matches(name) for pattern in intervals))
         ]
-
-    @cached_property
-    def _held(self) -> Mapping[str | None, int]:
-        return self.count_rows()
 
     def _note(self, versions: Mapping[str, str]) -> None:
         self.ledger.update({n: self.ledger[n]._replace(version=v) for n, v in versions.items()})
 
-    def _by_names(self) -> Iterator[tuple[str, str]]:
-        """A job that overwrites or compacts a folder gives its files new, generated names."""
-        ledger, folders = self.ledger, {*map(dirname, self._gone)}
-        latest = defaultdict[str, dict[bool, str]](dict)
-        there = (file.key for file in self.reader.listed if dirname(file.key) in folders)
-        for name in sorted(there, key=lambda name: ledger[name].loaded_at):
-            latest[dirname(name)][_is_generated(name)] = name
+    def _by_names(self, rows: Callable[[str], int]) -> Iterator[tuple[str, str]]:
+        """A job that overwrites a folder gives its files new, generated names."""
+        ledger, source = self.ledger, self.reader.source
+        # A file that a narrower path leaves out may still be there.
+        patterns = [Pattern(path) for path in source.interval_paths or (source.path,)]
+        olds = [n for n in self._gone if _is_generated(n) and any(p.matches(n) for p in patterns)]
+        folders = {*map(dirname, olds)}
+        there = [file.key for file in self.reader.listed if dirname(file.key) in folders]
+        there.sort(key=lambda name: ledger[name].loaded_at)
+        latest = {dirname(name): name for name in there if _is_generated(name) and rows(name)}
+        for old in olds:
+            name = latest.get(dirname(old))
+            if name and ledger[name].loaded_at > ledger[old].loaded_at:
+                yield old, f"a job may have written {name} in its place"
+
+    def _by_bytes(self) -> Iterator[tuple[str, str]]:
+        """The table's rows may have been edited since, and then only the bytes are the same."""
+        there = {self.ledger[file.key].checksum: file.key for file in self.reader.listed}
         for old in self._gone:
-            for is_generated, name in latest[dirname(old)].items():
-                is_later = ledger[name].loaded_at > ledger[old].loaded_at
-                if is_later and (is_generated or _is_generated(old)):
-                    yield old, f"a job may have written {name} in its place"
+            name = there.get(self.ledger[old].checksum)
+            if name and not in_series(old, name) and folder_values(old) == folder_values(name):
+                yield old, f"{name} has the same bytes"
 
     def _by_rows(
-        self, scratch: Scratch, staged: str, fields: Sequence[Field]
+        self, target: FileRows, new: FileRows, rows: Callable[[str], int]
     ) -> Iterator[tuple[str, str]]:
         """A few rows can recur by chance, so in a series they count only if files were combined."""
-        reader, have, owner = self.reader, self.load.columns, self.reader.owner
-        paths = ROW_FILE, self.sink.name_of(reader.source.file_column or ROW_FILE)
-        compared = [field for field in fields if field.name in have and field.name not in paths]
-        target = FileRows(scratch, scratch.target, {f.name: have[f.name] for f in compared}, owner)
-        new = FileRows(scratch, staged, {f.name: f.type for f in compared}, owner)
-
         taken = target.sample(self.unsampled)
         self._note({n: " ".join([self.read_as, *taken.get(n, ())]) for n in self.unsampled})
         samples = {name: self.ledger[name].version.split()[1:] for name in self._gone}
-        # The rewritten files may have been loaded while the old ones were still there.
-        unread = {file.key for file in reader.listed} - {file.key for file in reader.chosen}
-        holders = target.holders_among(sorted(unread), taken)
-        holders |= new.holders(samples) if scratch.rows[staged] else {}
+        # The new files may have been loaded while the old ones were still there.
+        unread = {f.key for f in self.reader.listed} - {f.key for f in self.reader.chosen}
+        holders = target.holders_among(sorted(unread), taken) | new.holders(samples)
 
         repeated = defaultdict[str, list[str]](list)
         for old, sample in samples.items():
-            if len(names := [holders[row] for row in sample if row in holders]) > len(sample) / 2:
+            names = [holders[row] for row in sample if row in holders]
+            if names and len(names) + sample.count(_REPEATED) > len(sample) / 2:
                 repeated[mode(names)].append(old)
-        rows = Counter({**self._held, **new.counts()} if repeated else {})
+            elif names and rows(old) >= SAMPLE_ROWS:  # More pieces of it may come in later runs.
+                marked = (_REPEATED if row in holders else row for row in sample)
+                self._note({old: " ".join([self.read_as, *marked])})
         for name, olds in repeated.items():
-            combined = olds[1:] and sum(rows[owner + old] for old in olds) <= rows[owner + name]
+            combined = olds[1:] and sum(map(rows, olds)) <= rows(name)
             for old in olds:
-                if combined or len(samples[old]) == SAMPLE_ROWS or not in_series(old, name):
+                if combined or rows(old) >= SAMPLE_ROWS or not in_series(old, name):
                     yield old, f"{name} repeats its rows"
+
+
+def _refusal(signs: Mapping[str, str], rows: int, table: str) -> DponeError:
+    first, *others = sorted(signs)
+    more = f" and {len(others) - _SHOWN:,} more" if others[_SHOWN:] else ""
+    also = f" There are such signs for {', '.join(others[:_SHOWN])}{more} too." if others else ""
+    return failure(
+        "DPONE_FILE_AMBIGUOUS",
+        f"{first} is loaded but is no longer found, and {signs[first]}.{also} If that is a"
+        f" rewrite, {table} would hold both the old rows and the new.",
+        f"To delete the old rows, {rows:,} in all, whether or not they come again, set"
+        " source.options.on_rewrite to replace. If each file is a delivery of its own, set it to"
+        " keep. If deliveries overlap, merge on a key.",
+        stage="stage",
+        exit_code=Exit.SAFETY,
+    )
 
 
 def _is_generated(path: str) -> bool:

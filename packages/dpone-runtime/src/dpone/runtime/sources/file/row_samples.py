@@ -34,7 +34,7 @@ class FileRows:
 
     def sample(self, files: Sequence[str]) -> Samples:
         """The least digests of each file that has rows, which are as good as random ones."""
-        if not files:
+        if not (files and self.columns):
             return {}
         least = f"arrayDistinct(groupArraySorted({SAMPLE_ROWS})({self._digest}))"
         found = self.scratch.schema.client.query(
@@ -58,7 +58,7 @@ class FileRows:
         """
         if not (files and samples):
             return {}
-        plain = [n for n, of in self.columns.items() if of.family not in ("float", "composite")]
+        plain = [n for n, of in self.columns.items() if of.family != "composite"]
         names = [sql.name(name) for name in plain[:_FILTER_COLUMNS]]
         select = (
             f"SELECT DISTINCT {', '.join([ROW_FILE, *names])} FROM {self._sql}"
