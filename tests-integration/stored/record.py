@@ -61,6 +61,7 @@ def load_under_a_prefix(project: Path) -> None:
         site.execute("UPDATE sales SET amount = 25 WHERE id = 2")
         lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,paid\n")
         lake.put("2025/101.csv", "id\n101\n")
+        lake.delete("2025/50.csv")
         dpone(f"run web {YEAR} --env pr", project, **variables, **moto.ENVIRONMENT)
 
 

@@ -42,7 +42,7 @@ processes:
       type: file
       connection_ref: lake
       path: "{interval_start:%Y}/*.csv"
-      options: {keep_totals: true}
+      options: {keep_totals: true, on_rewrite: replace}
     sink:
       type: clickhouse
       connection_ref: warehouse
