@@ -129,18 +129,37 @@ def test_a_merge_never_lets_an_old_file_undo_a_later_one_that_has_gone(dw):
 
 
 @embedded
-def test_a_late_file_never_undoes_one_with_a_later_date(dw):
-    put(dw, **{"a_2025-01-01": "id,v / 1,x", "a_2025-01-04": "id,v / 4,shipped"})
-    dw.load(merge(FILES))
-    put(dw, **{"a_2025-01-01": "id,v / 1,y", "a_2025-01-02": "id,v / 2,x"})
-    assert dw.load(merge(FILES)).rows_written == 2
-    put(dw, **{"a_2025-01-03": "id,v / 4,new"})
-    dw.refuse(merge(FILES), "DPONE_DUPLICATE_KEY")
-    (dw.folder / "in/a_2025-01-04.csv").unlink()
-    assert "a_2025-01-04" in dw.refuse(merge(FILES), "DPONE_FILE_AMBIGUOUS").message
-    (dw.folder / "in/a_2025-01-03.csv").rename(dw.folder / "in/a_correction.csv")
-    dw.load(merge(FILES))
-    assert dw.rows() == ["1|y", "2|x", "4|new"]
+@pytest.mark.parametrize("name", ["a_2025-01-0{}", "2025{:02}", "year=2025/month={}/a"])
+def test_a_late_file_never_undoes_one_with_a_later_date(dw, name):
+    def deliver(number, text):
+        put(dw, **{f"{name.format(number)}.csv": f"id,v / {text}"})
+
+    deliver(1, "1,typo")
+    deliver(4, "4,paid")
+    dw.load(load := merge(FILES))
+    deliver(1, "1,open")
+    dw.load(load)
+    deliver(5, "1,shipped")
+    dw.load(load)
+    deliver(2, "2,open")
+    dw.load(load)
+    assert dw.rows("id, v") == ["1|shipped", "2|open", "4|paid"]
+    for number, text in ((3, "4,open"), (1, "1,corrected")):
+        deliver(number, text)
+        assert name.format(5) in dw.refuse(load, "DPONE_FILE_AMBIGUOUS").message
+        (dw.folder / f"in/{name.format(number)}.csv").unlink()
+    put(dw, correction="id,v / 4,open")
+    assert dw.load(load).rows_written == 1
+
+
+@embedded
+def test_a_file_that_is_put_into_an_archive_has_moved(dw):
+    put(dw, **{"new/a.csv": "id / 1"})
+    os.utime(dw.folder / "in/new/a.csv", (0, 0))
+    dw.load(APPEND)
+    (dw.folder / "in/new/a.csv").unlink()
+    put(dw, **{"done/a.csv": "id / 1"})
+    assert dw.load(APPEND).target_rows == 1
 
 
 @embedded
@@ -351,7 +370,8 @@ def test_an_interval_fails_until_its_files_have_come(dw):
     source = file("in/{interval_start:%d}/*.csv")
     put(dw, **{"01/a.csv": "id / 1"})
     dw.load(append(source), interval=days(1, 2))
-    dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(2, 3))
+    for load in (append(source), step(source), append(file("in/{interval_start:%d}/a.csv"))):
+        assert "in/02/" in dw.refuse(load, "DPONE_FILE_NOT_FOUND", interval=days(1, 3)).message
     (dw.folder / "in/01/a.csv").unlink()
     dw.load(append(source), interval=days(1, 2))
     assert dw.load(append(source, allow_empty=True), interval=days(2, 3)).target_rows == 1

@@ -57,6 +57,8 @@ REWRITES = {
     "with fewer repeats": ({"v1": [*range(20)] * 2}, {"v2": range(20)}),
     "from a day into its month": ({"20260111": [1]}, {"202601": [1, 2]}),
     "moved sideways": ({"jan/fees": [1]}, {"feb/fees": [1]}),
+    "out of its partition": ({"day=1/a": [1], "day=9/a": [9]}, {"all": [1], "day=9/a": [9]}),
+    "into one partition": ({"hour=1/a": [1], "hour=2/a": [2]}, {"hour=0/a": [1, 2]}),
     "added to a file": ({"month": [1], "day": [2]}, {"month": [1, 2]}),
     "by Spark": ({spark(1): [1]}, {spark(2): [2]}),
     "by Trino": ({"20250105_031500_00007_abcde_0": [1]}, {"20250106_031500_00002_fghij_0": [2]}),
@@ -218,6 +220,7 @@ def test_the_files_of_another_interval_have_not_gone(dw):
         {f"day=5/{spark(1)}": [1], f"day=6/{spark(2)}": [1]},
         {str(uuid.UUID(int=3**80)): range(40), str(uuid.UUID(int=3**79)): range(38, 80)},
         {"shop=1/20250105031500123456": [1], "shop=1/20250106031500123456": [1, 2]},
+        {f"day={day}/snapshot": range(20) for day in (1, 2, 3)},
         {"part-0": [1, 2], "part-1": [1, 2], "part-2": [1, 2]},
     ],
 )

@@ -49,7 +49,7 @@ def build_candidate(
         existing, extracted = copy, replace(extracted, publishable=False)
     change = strategy.change(extracted, existing, target.writer)
     if change.updated:
-        extracted.read.on_update()
+        extracted.read.on_update(extracted.checkpoint or {})
     if extracted.publishable and (change.written or change.deleted):
         return Candidate(staged, change.written, change.deleted or 0, change.updated)
     removed = _rows_to_remove(attempt, existing.info, change)

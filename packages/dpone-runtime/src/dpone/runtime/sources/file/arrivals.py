@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from posixpath import basename, splitext
@@ -11,9 +11,7 @@ from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
 
-_DATED = re.compile(
-    r"(?P<series>.*?)(?<!\d)(?P<time>20\d\d([-_/.]?\d\d){2}([-_/T ]?\d\d){0,3})", re.DOTALL
-)
+_ARCHIVE = re.compile(r"(archiv|done|processed|loaded|imported)[^/]*/", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,34 +61,17 @@ def find_arrivals(
     return Arrivals(unread, moved, ledger)
 
 
-def later_than(unread: Sequence[File], names: Iterable[str]) -> dict[str, str]:
-    """Each name whose date is later than that of an unread file, with that file.
-
-    Only paths that are the same up to their dates are compared.
-    """
-    earliest: dict[str, tuple[str, str]] = {}
-    for file in unread:
-        if dated := _DATED.match(file.key):
-            first = dated["time"], file.key
-            earliest[dated["series"]] = min(first, earliest.get(dated["series"], first))
-    return {
-        name: earliest[dated["series"]][1]
-        for name in (names if earliest else ())
-        if (dated := _DATED.match(name)) and dated["series"] in earliest
-        if dated["time"] > earliest[dated["series"]][0]
-    }
-
-
 def _has_moved(name: str, loaded: Loaded, file: File, *, appends: bool) -> bool:
     """Equal bytes may be two days' deliveries, so the name or the time must be the same too.
 
     An append would lose a delivery that it took for a move, as from jan/ to feb/. So it trusts a
-    name only in a folder above or below the old one.
+    name only in an archive, or in a folder above or below the old one.
     """
     same_name = basename(name) == basename(file.key) and not in_series(name, file.key)
     if appends:
         outer, inner = sorted(path.removesuffix(basename(path)) for path in (name, file.key))
-        same_name &= inner.startswith(outer)
+        archived = _ARCHIVE.search(file.key) and not _ARCHIVE.search(name)
+        same_name &= inner.startswith(outer) or bool(archived)
     return (same_name or loaded.modified == str(file.modified)) and _has_gone(name, file)
 
 

@@ -14,7 +14,7 @@ from dpone.runtime.clickhouse import sql
 from dpone.runtime.sources.changes import OWNER_END, ROW_FILE, Checkpoint, Parts, Read
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.field import Field
-from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals, later_than
+from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals
 from dpone.runtime.sources.file.column_names import require_no_rename
 from dpone.runtime.sources.file.gone import GoneFiles
 from dpone.runtime.sources.file.ledger import Ledger, Loaded
@@ -23,6 +23,7 @@ from dpone.runtime.sources.file.masked import (
     require_no_row_as_names,
     without_cells,
 )
+from dpone.runtime.sources.file.merge_order import KEYS_REPEAT, MergeOrder
 from dpone.runtime.sources.file.rewrites import Rewrites
 from dpone.runtime.sources.file.wanted import is_selected
 from dpone.runtime.sources.scan import Scan
@@ -63,17 +64,12 @@ class FileChanges:
                 by_content=load.incremental,
                 appends=self._appends,
             )
-        self._later = {}
-        if load.by_key and not (step.source.cursor or reader.source.interval_paths):
-            self._later = later_than(self._arrivals.unread, self._arrivals.ledger)
         if self._skips:
             due = {file.key for file in self._arrivals.unread}
             due |= self._arrivals.moved.keys() if self._appends else set()
-            # Read beside a late file, the later ones show whether they repeat its keys.
-            due |= self._later.keys()
             reader.chosen = [file for file in reader.listed if file.key in due]
-        self._gone = GoneFiles(reader, self._table, self._before, self._arrivals, self._later)
-        if load.accumulates and load.options.interval and not step.target.strategy.allow_empty:
+        self._gone = GoneFiles(reader, self._table, self._before, self._arrivals)
+        if load.options.interval and not step.target.strategy.allow_empty:
             self._gone.require_interval_files()
         if load.accumulates and load.replaces and not load.options.drop_archived:
             self._gone.refuse_to_drop(self._rows_by_file() if self._appends else ())
@@ -117,9 +113,10 @@ class FileChanges:
     ) -> Read:
         """A file that was loaded has no values for a new column, so `since` makes no difference."""
         reader, read = self._reader, self._scan.read(fields, None, interval)
-        read = replace(read, checkpoint=lambda _: self._checkpoint())
-        if not self._load.options.drop_archived:
-            read = replace(read, on_update=self._gone.refuse_undoing)
+        read, source = replace(read, checkpoint=lambda _: self._checkpoint()), reader.source
+        if not (self._load.options.drop_archived or source.cursor or source.interval_paths):
+            order = MergeOrder(reader, self._table, self._before, self._arrivals)
+            read = replace(read, on_update=order.refuse_undoing)
         if self._appends and self._load.incremental and ROW_FILE in (f.name for f in fields):
             read = self._with_rewrites(replace(read, parts=self._parts()))
         if self._is_partial:
@@ -178,6 +175,8 @@ class FileChanges:
         if not load.accumulates:
             return checkpoint
         files = {name: files[name] for name in listed} if load.replaces else files
+        if load.checkpoint.get(KEYS_REPEAT) and not load.replaces:
+            checkpoint[KEYS_REPEAT] = True
         return checkpoint | {
             "files": len(files),
             "latest": nlargest(_SHOWN, files, key=lambda name: (files[name].loaded_at, name)),

@@ -7,10 +7,6 @@ from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.renamed_columns import in_each_others_place
 
 Headers = Mapping[tuple[str, ...], File]
-_RESPELL = (
-    "Spell it alike in all files. For CSV and workbooks, source.options.names with skip_rows: 1"
-    " replaces every file's header."
-)
 
 
 def require_one_spelling(headers: Headers, before: Sequence[str]) -> None:
@@ -24,7 +20,9 @@ def require_one_spelling(headers: Headers, before: Sequence[str]) -> None:
                 raise file.error(
                     "HEADER",
                     f"the column {name!r} is spelt {other!r} in an earlier file",
-                    _RESPELL,
+                    "Spell it alike in all files. If all have the same columns in the same order,"
+                    " source.options.names with skip_rows: 1 replaces the header of every CSV file"
+                    " or workbook.",
                 )
 
 
@@ -39,7 +37,9 @@ def require_no_rename(
                 raise file.error(
                     "HEADER",
                     f"where earlier files have the column {old!r}, it has a new one, {new!r}",
-                    f"{_RESPELL} If these are two columns, set"
+                    "If it was renamed, spell it alike in all files. Or, once the earlier files are"
+                    " appended or merged, archive them and map the new name to the old in"
+                    " sink.options.rename. If these are two columns, set"
                     " sink.options.schema_evolution.on_missing_column to keep.",
                 )
         known |= dict.fromkeys(names)

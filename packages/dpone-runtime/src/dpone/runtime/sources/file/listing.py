@@ -23,8 +23,8 @@ _TABLES = {
 TABLE_FOLDERS = {folder for folder, _ in _TABLES.values()}
 
 
-def find_files(source: FileSource, store: Store, warn: Warn) -> list[File]:
-    """The files in name order: one for a plain path, any number for a pattern."""
+def find_files(source: FileSource, store: Store, warn: Warn) -> tuple[list[File], list[str]]:
+    """The files in name order, and those of the interval's paths that have none."""
     paths, found = source.interval_paths or (source.path,), dict[str, File]()
     if INTERVAL_IN_PATH.search(paths[0]):
         raise failure(
@@ -34,12 +34,15 @@ def find_files(source: FileSource, store: Store, warn: Warn) -> list[File]:
             stage="stage",
             exit_code=Exit.USAGE,
         )
+    unmatched = []
     for path in paths:
         # A name may have brackets of its own.
         if "*" not in path and (file := store.file(path)):
             found[file.key] = file
-        elif has_wildcards(path):
-            found |= {file.key: file for file in _matching(Pattern(path), store, warn)}
+        elif has_wildcards(path) and (files := _matching(Pattern(path), store, warn)):
+            found |= {file.key: file for file in files}
+        elif source.interval_paths:
+            unmatched.append(path)
     named = paths[0] + (f" to {paths[-1]}" if len(paths) > 1 else "")
     if not found and not has_wildcards(paths[0]):
         raise failure(
@@ -53,7 +56,7 @@ def find_files(source: FileSource, store: Store, warn: Warn) -> list[File]:
         message = f"No file under {store.place} matches {named}."
         fix = "If files are due, correct source.path, or check that they have arrived."
         warn(failure("DPONE_FILE_NO_MATCH", message, fix, stage="read", exit_code=Exit.OK))
-    return [found[key] for key in sorted(found)]
+    return [found[key] for key in sorted(found)], unmatched
 
 
 def _matching(pattern: Pattern, store: Store, warn: Warn) -> list[File]:

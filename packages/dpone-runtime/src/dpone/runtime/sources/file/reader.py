@@ -59,7 +59,8 @@ class FileReader:
     def __init__(self, source: FileSource, store: Store) -> None:
         self.source, self.store = source, store
         self._listing_warnings: list[DponeError] = []
-        self.listed = self.chosen = find_files(source, store, self._listing_warnings.append)
+        self.listed, self.unmatched = find_files(source, store, self._listing_warnings.append)
+        self.chosen = self.listed
         self.owner = ""
         self.empty: Collection[str] = ()
         self.before: Collection[str] = ()

@@ -60,8 +60,10 @@ class Rewrites:
         if not self._gone:
             return []
         policy, owner = self.reader.source.on_rewrite, self.reader.owner
-        paths = ROW_FILE, self.sink.name_of(self.reader.source.file_column or ROW_FILE)
-        left_out = {*paths, *wiped_columns(scratch.schema, scratch.target)}
+        in_paths = {key for name in self.ledger for key in folder_values(name)}
+        in_paths.add(self.reader.source.file_column or ROW_FILE)
+        left_out = {ROW_FILE, *map(self.sink.name_of, in_paths)}
+        left_out.update(wiped_columns(scratch.schema, scratch.target))
         have = {n: of for n, of in self.load.columns.items() if n in columns and n not in left_out}
         target = FileRows(scratch, scratch.target, have, owner)
         new = FileRows(scratch, staged, {n: of for n in have if (of := columns[n])}, owner)
@@ -118,33 +120,50 @@ class Rewrites:
         there = {self.ledger[file.key].checksum: file.key for file in self.reader.listed}
         for old in self._gone:
             name = there.get(self.ledger[old].checksum)
-            if name and not in_series(old, name) and folder_values(old) == folder_values(name):
+            if name and not in_series(old, name) and _same_partition(old, name):
                 yield old, f"{name} has the same bytes"
 
     def _by_rows(
         self, target: FileRows, new: FileRows, rows: Callable[[str], int]
     ) -> Iterator[tuple[str, str]]:
-        """A few rows can recur by chance, so in a series they count only if files were combined."""
+        """Rows can recur in another partition, and a few of them in a series.
+
+        There they count only if files were combined.
+        """
         taken = target.sample(self.unsampled)
         self._note({n: " ".join([self.read_as, *taken.get(n, ())]) for n in self.unsampled})
         samples = {name: self.ledger[name].version.split()[1:] for name in self._gone}
         # The new files may have been loaded while the old ones were still there.
         unread = {f.key for f in self.reader.listed} - {f.key for f in self.reader.chosen}
-        holders = target.holders_among(sorted(unread), taken) | new.holders(samples)
+        holders = target.holders_among(sorted(unread), taken)
+        for row, names in new.holders(samples).items():
+            holders.setdefault(row, []).extend(names)
 
         repeated = defaultdict[str, list[str]](list)
         for old, sample in samples.items():
-            names = [holders[row] for row in sample if row in holders]
-            if names and len(names) + sample.count(_REPEATED) > len(sample) / 2:
-                repeated[mode(names)].append(old)
-            elif names and rows(old) >= SAMPLE_ROWS:  # More pieces of it may come in later runs.
-                marked = (_REPEATED if row in holders else row for row in sample)
+            found = {row: _likeliest(old, holders[row]) for row in sample if row in holders}
+            near = {row for row, name in found.items() if _same_partition(old, name)}
+            if found and len(found) + sample.count(_REPEATED) > len(sample) / 2:
+                repeated[mode(found.values())].append(old)
+            elif near and rows(old) >= SAMPLE_ROWS:  # More pieces of it may come in later runs.
+                marked = (_REPEATED if row in near else row for row in sample)
                 self._note({old: " ".join([self.read_as, *marked])})
         for name, olds in repeated.items():
             combined = olds[1:] and sum(map(rows, olds)) <= rows(name)
             for old in olds:
-                if combined or rows(old) >= SAMPLE_ROWS or not in_series(old, name):
+                may_recur = rows(old) < SAMPLE_ROWS and in_series(old, name)
+                if combined or (_same_partition(old, name) and not may_recur):
                     yield old, f"{name} repeats its rows"
+
+
+def _likeliest(old: str, holders: list[str]) -> str:
+    return max(holders, key=lambda name: (_same_partition(old, name), name))
+
+
+def _same_partition(name: str, other: str) -> bool:
+    """Whether the `key=value` folders that both paths have agree."""
+    theirs = folder_values(other)
+    return all(theirs.get(key, value) == value for key, value in folder_values(name).items())
 
 
 def _refusal(signs: Mapping[str, str], rows: int, table: str) -> DponeError:

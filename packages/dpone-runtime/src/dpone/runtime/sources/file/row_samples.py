@@ -14,6 +14,8 @@ _SECONDS = {"date": "toInt32({}) * 86400", "datetime": "toDecimal128(toDateTime6
 
 Samples = Mapping[str, Sequence[str]]
 """Each file's digests."""
+Holders = dict[str, list[str]]
+"""For each sampled row that is found, the files that have it."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,14 @@ class FileRows:
         )
         return {name.removeprefix(self.owner): digests for name, digests in found}
 
-    def holders(self, samples: Samples, among: str = "1") -> dict[str, str]:
-        """For each sampled row that is found, a file that has it."""
+    def holders(self, samples: Samples, among: str = "1") -> Holders:
         found = self.scratch.schema.client.query(
-            f"SELECT hex({self._digest}), max({ROW_FILE}) FROM {self._sql}"
+            f"SELECT hex({self._digest}), groupUniqArray({ROW_FILE}) FROM {self._sql}"
             f" PREWHERE {among} WHERE {self._in(samples)} GROUP BY 1"
         )
-        return {digest: name.removeprefix(self.owner) for digest, name in found}
+        return {digest: [n.removeprefix(self.owner) for n in names] for digest, names in found}
 
-    def holders_among(self, files: Sequence[str], samples: Samples) -> dict[str, str]:
+    def holders_among(self, files: Sequence[str], samples: Samples) -> Holders:
         """For samples of this same table, in `files` that may be far larger than the sampled ones.
 
         The values of a few columns rule out most rows, before any digest is computed.

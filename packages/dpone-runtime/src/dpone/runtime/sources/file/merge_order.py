@@ -1,0 +1,85 @@
+"""With no cursor, the file that is merged last wins a key. Refuses that if it is an older file."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.runtime.sources.changes import Checkpoint
+from dpone.runtime.sources.file.arrivals import Arrivals
+from dpone.runtime.sources.file.ledger import Loaded
+
+if TYPE_CHECKING:
+    from dpone.runtime.sources.file.reader import FileReader
+
+KEYS_REPEAT = "keys_repeat"
+"""In a checkpoint: a new file has changed rows, so a key may be in several files."""
+
+_BREAK, _UNPADDED = r"(?:[-_/.]|/[a-z]+=)?", r"(?<!\d)[1-9](?!\d)"
+_MONTH, _DAY = rf"(0[1-9]|1[0-2]|{_UNPADDED})", rf"([0-2]\d|3[01]|{_UNPADDED})"
+# Digits after the day may be an ID, and digits among hexadecimal letters are one.
+_DATED = re.compile(rf"(?<!\d)(20[0-4]\d){_BREAK}{_MONTH}(?:{_BREAK}{_DAY}|(?!\d))(?!\d*[a-f])")
+
+
+@dataclass(frozen=True)
+class MergeOrder:
+    """`before` is the last load's ledger."""
+
+    reader: "FileReader"
+    table: str
+    before: Mapping[str, Loaded]
+    now: Arrivals
+
+    def refuse_undoing(self, checkpoint: Checkpoint) -> None:
+        """For a load that changes rows. Unless keys repeat, a corrected file changes its own."""
+        read = {
+            f.key: self.before.get(self.now.moved.get(f.key, f.key)) for f in self.reader.chosen
+        }
+        self._refuse_older_than_gone(read)
+        new = [name for name, was in read.items() if not was]
+        self._refuse_late([*read] if checkpoint.get(KEYS_REPEAT) else new)
+        if len(new) == len(read):
+            checkpoint[KEYS_REPEAT] = True
+
+    def _refuse_older_than_gone(self, read: Mapping[str, Loaded | None]) -> None:
+        before, ledger = self.before, self.now.ledger
+        gone = ledger.keys() - {file.key for file in self.reader.listed}
+        if not gone:
+            return
+        later = max(gone, key=lambda name: before[name].loaded_at)
+        for name, was in read.items():
+            is_same = was and was.checksum == ledger[name].checksum
+            if was and is_same and was.loaded_at < before[later].loaded_at:
+                raise _refusal(
+                    f"{name} is read again and would change rows of {self.table}, which may be"
+                    f" those of {later}. That was loaded after it, and has gone.",
+                    f"To keep the table's rows, move {name} out of source.path too. To load only"
+                    " the files that are there, run with --full-refresh --drop-archived.",
+                )
+
+    def _refuse_late(self, names: list[str]) -> None:
+        """Files that are read together cannot undo each other, since a repeated key fails."""
+        unread = self.now.ledger.keys() - {file.key for file in self.reader.chosen}
+        dated = sorted((*found, name) for name in unread if (found := _date_of(name)))
+        latest = {series: (date, name) for series, date, name in dated}
+        for name in names:
+            series, date = _date_of(name) or (None, ())
+            if series in latest and latest[series][0][: len(date)] > date:
+                raise _refusal(
+                    f"This load would change rows of {self.table}, and {name} may undo those of"
+                    f" {latest[series][1]}, which has a later date.",
+                    f"To keep the table's rows, move {name} out of source.path. To let it win, give"
+                    " it a name with no date. To let each row decide, set"
+                    " source.options.incremental_column.",
+                )
+
+
+def _date_of(path: str) -> tuple[str, tuple[int, ...]] | None:
+    """What a path has before its date, and the date's numbers. The year must come first."""
+    found = _DATED.search(path)
+    return found and (path[: found.start()], (*map(int, filter(None, found.groups())),))
+
+
+def _refusal(message: str, fix: str) -> DponeError:
+    return failure("DPONE_FILE_AMBIGUOUS", message, fix, stage="gates", exit_code=Exit.SAFETY)
