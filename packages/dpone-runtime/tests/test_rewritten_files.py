@@ -111,6 +111,22 @@ def test_rows_that_were_archived_long_ago_are_known_in_wider_columns(dw, loses_l
     assert "in/01.csv" in dw.refuse(load(), AMBIGUOUS).message
 
 
+@embedded
+@pytest.mark.parametrize("overlap", [False, True])
+def test_rows_are_known_when_they_come_again_with_a_later_column(dw, overlap):
+    leave(dw, {"old": [1, 2]})
+    dw.load(load())
+    (dw.folder / "in/new.csv").write_text("id,region\n3,north\n")
+    dw.load(load())
+    (dw.folder / "in/again.csv").write_text("id,region\n1,south\n2,north\n")
+    if overlap:
+        dw.load(load())
+    (dw.folder / "in/old.csv").unlink()
+    dw.refuse(load(), AMBIGUOUS)
+    dw.load(load("replace"))
+    assert dw.rows("id, region") == ["1|south", "2|north", "3|north"]
+
+
 @pytest.mark.parametrize("dw", ["embedded", "http-25.8"], indirect=True)
 def test_rows_of_every_kind_of_type_compare(dw):
     far = "2299-12-31" if "25.8" in dw.value("SELECT version()") else "9999-12-31"
@@ -221,6 +237,7 @@ def test_the_files_of_another_interval_have_not_gone(dw):
         {str(uuid.UUID(int=3**80)): range(40), str(uuid.UUID(int=3**79)): range(38, 80)},
         {"shop=1/20250105031500123456": [1], "shop=1/20250106031500123456": [1, 2]},
         {f"day={day}/snapshot": range(20) for day in (1, 2, 3)},
+        {"one": [1], "none": [], "two": [2]},
         {"part-0": [1, 2], "part-1": [1, 2], "part-2": [1, 2]},
     ],
 )

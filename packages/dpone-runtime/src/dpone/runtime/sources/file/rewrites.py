@@ -66,7 +66,7 @@ class Rewrites:
         left_out.update(wiped_columns(scratch.schema, scratch.target))
         have = {n: of for n, of in self.load.columns.items() if n in columns and n not in left_out}
         target = FileRows(scratch, scratch.target, have, owner)
-        new = FileRows(scratch, staged, {n: of for n in have if (of := columns[n])}, owner)
+        new = FileRows(scratch, staged, {name: columns[name] for name in have}, owner)
 
         @cache
         def counts() -> Counter[str | None]:

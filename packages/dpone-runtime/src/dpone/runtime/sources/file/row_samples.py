@@ -10,21 +10,28 @@ from dpone.runtime.sources.changes import ROW_FILE
 
 SAMPLE_ROWS = 10
 _FILTER_COLUMNS = 10
+_DIGEST = "__dpone__digest"
 _SECONDS = {"date": "toInt32({}) * 86400", "datetime": "toDecimal128(toDateTime64({}, 6), 6)"}
 
 Samples = Mapping[str, Sequence[str]]
-"""Each file's digests."""
+"""Each file's digests. `3:A1F0` is of the first 3 columns, since the file fills no later one.
+
+So a row is still known when it is written again with the columns that were added since.
+"""
 Holders = dict[str, list[str]]
 """For each sampled row that is found, the files that have it."""
 
 
 @dataclass(frozen=True)
 class FileRows:
-    """A `table` that names each row's file, after its `owner`. Rows compare by these `columns`."""
+    """A `table` that names each row's file, after its `owner`. Rows compare by these `columns`.
+
+    They are in the target's order, and one that this table lacks has no type.
+    """
 
     scratch: Scratch
     table: str
-    columns: Mapping[str, Type]
+    columns: Mapping[str, Type | None]
     owner: str
 
     def counts(self) -> dict[str | None, int]:
@@ -38,17 +45,21 @@ class FileRows:
         """The least digests of each file that has rows, which are as good as random ones."""
         if not (files and self.columns):
             return {}
-        least = f"arrayDistinct(groupArraySorted({SAMPLE_ROWS})({self._digest}))"
+        least = f"arrayDistinct(groupArraySorted({SAMPLE_ROWS})(arraySum({self._terms})))"
+        width = f"greatest(max(arrayLastIndex(term -> term != 0, {self._terms})), 1)"
         found = self.scratch.schema.client.query(
-            f"SELECT {ROW_FILE}, arrayMap(digest -> hex(digest), {least}) FROM {self._sql}"
-            f" WHERE {self._of(files)} GROUP BY 1"
+            f"SELECT {ROW_FILE}, {width}, arrayMap(digest -> hex(digest), {least})"
+            f" FROM {self._sql} WHERE {self._of(files)} GROUP BY 1"
         )
-        return {name.removeprefix(self.owner): digests for name, digests in found}
+        return {
+            name.removeprefix(self.owner): [f"{width}:{digest}" for digest in digests]
+            for name, width, digests in found
+        }
 
     def holders(self, samples: Samples, among: str = "1") -> Holders:
         found = self.scratch.schema.client.query(
-            f"SELECT hex({self._digest}), groupUniqArray({ROW_FILE}) FROM {self._sql}"
-            f" PREWHERE {among} WHERE {self._in(samples)} GROUP BY 1"
+            f"SELECT {_DIGEST}, groupUniqArray({ROW_FILE}) FROM {self._matching(samples, among)}"
+            " GROUP BY 1"
         )
         return {digest: [n.removeprefix(self.owner) for n in names] for digest, names in found}
 
@@ -59,32 +70,41 @@ class FileRows:
         """
         if not (files and samples):
             return {}
-        plain = [n for n, of in self.columns.items() if of.family != "composite"]
+        shared = [*self.columns.items()][: min(_widths(samples))]
+        plain = [name for name, of in shared if of and of.family != "composite"]
         names = [sql.name(name) for name in plain[:_FILTER_COLUMNS]]
-        select = (
-            f"SELECT DISTINCT {', '.join([ROW_FILE, *names])} FROM {self._sql}"
-            f" PREWHERE {self._of([*samples])} WHERE {self._in(samples)}"
-        )
+        sampled = self._matching(samples, self._of([*samples]))
+        select = f"SELECT DISTINCT {', '.join([ROW_FILE, *names])} FROM {sampled}"
         values = self.scratch.schema.sql(self.scratch.select_into("sampled", [select]))
         alike = (f"({name} IS NULL OR {name} IN (SELECT {name} FROM {values}))" for name in names)
         return self.holders(samples, " AND ".join([self._of(files), *alike]))
 
     @property
-    def _digest(self) -> str:
-        """It stays the same when a column widens, and when the row gains a column with NULL."""
-        terms = ["toUInt64(0)"]
+    def _terms(self) -> str:
+        """A number for each column: 0 for NULL, and else one that stays when the column widens."""
+        terms = []
         for name, of in self.columns.items():
-            value = _SECONDS.get(of.family, "{}").format(sql.name(name))
+            value = _SECONDS.get(of.family, "{}").format(sql.name(name)) if of else "NULL"
             terms.append(f"ifNull(cityHash64({sql.literal(name)}, toString({value})), 0)")
-        return f"arraySum([{', '.join(terms)}])"
+        return f"CAST([{', '.join(terms)}], 'Array(UInt64)')"
 
     def _of(self, files: Sequence[str]) -> str:
         return self.scratch.is_among(ROW_FILE, [self.owner + name for name in files])
 
-    def _in(self, samples: Samples) -> str:
+    def _matching(self, samples: Samples, among: str) -> str:
+        """What follows FROM, for the sampled rows and their `_DIGEST`."""
         digests = sorted({digest for sample in samples.values() for digest in sample})
-        return self.scratch.is_among(f"hex({self._digest})", digests)
+        width = "__dpone__width"
+        total = f"hex(arraySum(arraySlice({self._terms}, 1, {width})))"
+        own = f"arrayMap({width} -> concat({width}, ':', {total}), {_widths(samples)})"
+        is_sampled = self.scratch.is_among(_DIGEST, digests)
+        return f"{self._sql} ARRAY JOIN {own} AS {_DIGEST} PREWHERE {among} WHERE {is_sampled}"
 
     @property
     def _sql(self) -> str:
         return self.scratch.schema.sql(self.table)
+
+
+def _widths(samples: Samples) -> list[int]:
+    texts = {digest.rpartition(":")[0] for sample in samples.values() for digest in sample}
+    return sorted(map(int, texts - {""})) or [1]
