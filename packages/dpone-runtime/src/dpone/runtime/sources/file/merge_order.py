@@ -32,14 +32,14 @@ class MergeOrder:
     now: Arrivals
 
     def refuse_undoing(self, checkpoint: Checkpoint) -> None:
-        """For a load that changes rows. Unless keys repeat, a corrected file changes its own."""
+        """For a load that changes rows. Unless keys repeat, a correction undoes no other file."""
         read = {
             f.key: self.before.get(self.now.moved.get(f.key, f.key)) for f in self.reader.chosen
         }
         self._refuse_older_than_gone(read)
         new = [name for name, was in read.items() if not was]
         self._refuse_late([*read] if checkpoint.get(KEYS_REPEAT) else new)
-        if len(new) == len(read):
+        if self.before and len(new) == len(read):
             checkpoint[KEYS_REPEAT] = True
 
     def _refuse_older_than_gone(self, read: Mapping[str, Loaded | None]) -> None:
