@@ -368,13 +368,29 @@ def test_a_path_takes_each_day_of_the_interval(dw):
 @embedded
 def test_an_interval_fails_until_its_files_have_come(dw):
     source = file("in/{interval_start:%d}/*.csv")
-    put(dw, **{"01/a.csv": "id / 1"})
+    put(dw, **{"01/a.csv": "id / 1", "03/a.csv": "id / 3"})
     dw.load(append(source), interval=days(1, 2))
+    dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(2, 3))
     for load in (append(source), step(source), append(file("in/{interval_start:%d}/a.csv"))):
-        assert "in/02/" in dw.refuse(load, "DPONE_FILE_NOT_FOUND", interval=days(1, 3)).message
+        assert "in/02/" in dw.refuse(load, "DPONE_FILE_NOT_FOUND", interval=days(1, 4)).message
     (dw.folder / "in/01/a.csv").unlink()
     dw.load(append(source), interval=days(1, 2))
     assert dw.load(append(source, allow_empty=True), interval=days(2, 3)).target_rows == 1
+
+
+@embedded
+@pytest.mark.parametrize(
+    ("end", "names"),
+    [
+        ("", ["01"]),
+        ("_{interval_end:%d}", ["01_04"]),
+        ("_{interval_end:%d}", ["01_02", "02_03", "03_04"]),
+    ],
+)
+def test_a_long_interval_may_have_one_file_or_one_for_each_day(dw, end, names):
+    put(dw, **dict.fromkeys(names, "id / 1"))
+    load = append(file(f"in/{{interval_start:%d}}{end}.csv"))
+    assert dw.load(load, interval=days(1, 4)).target_rows == len(names)
 
 
 @embedded

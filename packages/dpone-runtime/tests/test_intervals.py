@@ -183,7 +183,7 @@ def test_a_table_gains_the_interval_and_its_rollup_stays_right(dw):
 
 
 def test_each_file_has_the_time_in_its_path(dw):
-    load = merge(file("{interval_start:%d-%m-%Y}_*.csv"))
+    load = merge(file("{interval_start:%d-%m-%Y}_*.csv"), allow_empty=True)
     both = between("2024-01-30T03:00Z", "2024-02-03T03:00Z")
     dw.write("id,v\n1,first\n2,first\n", "30-01-2024_a.csv")
     dw.write("id,v\n1,last\n", "01-02-2024_a.csv")

@@ -32,7 +32,6 @@ def destination(request: Request, plan: "ReadPlan", target: TargetState) -> Dest
         trusted=bool(target.writer.position) and not request.options.full_refresh,
         accumulates=(plan.incremental or plan.by_partition) and not sink.strategy.delete_missing,
         incremental=plan.incremental,
-        by_key=plan.by_key,
         replaces=plan.replaces,
         state=partial(request.catalogue.schema, *where),
         state_with=partial(request.catalogue.state, *where),

@@ -28,7 +28,6 @@ class Destination:
     trusted: bool
     accumulates: bool  # The strategy keeps rows that the source no longer has.
     incremental: bool  # It needs only what is new.
-    by_key: bool
     replaces: bool  # This load leaves no earlier row.
     state: Callable[[], Schema]
     state_with: Callable[[str, Callable[[Schema], str]], Schema]

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dpone.contracts.errors import Exit, failure
+from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.files import INTERVAL_IN_PATH
 from dpone.runtime.sources.file.arrivals import Arrivals
 from dpone.runtime.sources.file.ledger import Loaded
 from dpone.runtime.sources.file.pattern import Pattern
@@ -43,14 +44,29 @@ class GoneFiles:
             )
 
     def require_interval_files(self) -> None:
-        """No later run would look for an interval's files, unless this one fails."""
-        for path in self.reader.unmatched:
-            if path not in self.before and not any(map(Pattern(path).matches, self.before)):
-                raise failure(
-                    "DPONE_FILE_NOT_FOUND",
-                    f"This interval lacks a file: nothing under {self.reader.store.place} matches"
-                    f" {path}.",
-                    "Run the interval again when it has arrived. If there may be none, write"
-                    " source.path as a pattern with a *, and set sink.strategy.allow_empty: true.",
-                    stage="read",
-                )
+        """No later run would look for an interval's files, unless this one fails.
+
+        A week's one file may be named by its first day. So a day must have a file only if most do.
+        """
+        source, missing = self.reader.source, self.reader.unmatched
+        days = source.interval_paths or ()
+        if len(dict(INTERVAL_IN_PATH.findall(source.path))) > 1:
+            days = days[:-1]  # With both edges in it, the last path is for the whole interval.
+        gaps = sorted({*days} & {*missing})
+        if missing and not (self.reader.listed or any(map(self._was_loaded, missing))):
+            raise self._lacks(missing[0])
+        for path in gaps if 2 * len(gaps) < len(days) else ():
+            if not self._was_loaded(path):
+                raise self._lacks(path)
+
+    def _was_loaded(self, path: str) -> bool:
+        return path in self.before or any(map(Pattern(path).matches, self.before))
+
+    def _lacks(self, path: str) -> DponeError:
+        return failure(
+            "DPONE_FILE_NOT_FOUND",
+            f"This interval lacks a file: nothing under {self.reader.store.place} matches {path}.",
+            "Run the interval again when it has arrived. If there may be none, write source.path"
+            " as a pattern with a *, and set sink.strategy.allow_empty: true.",
+            stage="read",
+        )
