@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.renamed_columns import in_each_others_place
 
-Headers = Mapping[tuple[str, ...], File]
+FileByHeader = Mapping[tuple[str, ...], File]
 
 
-def require_one_spelling(headers: Headers, before: Sequence[str]) -> None:
+def require_one_spelling(headers: FileByHeader, before: Sequence[str]) -> None:
     """Such as `id` and `ID`. Earlier loads had the columns `before`."""
     groups = [set(before), *map(set, headers)]
     spellings: dict[str, str] = {}
@@ -27,7 +27,7 @@ def require_one_spelling(headers: Headers, before: Sequence[str]) -> None:
 
 
 def require_no_rename(
-    headers: Headers, before: Sequence[str], is_loaded: Callable[[str], bool]
+    headers: FileByHeader, before: Sequence[str], is_loaded: Callable[[str], bool]
 ) -> None:
     """Fails if a file has a column that none had before, in the place of one that it lacks."""
     known = dict.fromkeys(before)
