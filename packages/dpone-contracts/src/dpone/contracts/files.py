@@ -10,6 +10,7 @@ Format = Literal["csv", "tsv", "jsonl", "parquet", "excel"]
 
 FILE = "file"  # The type that a pipeline gives a connection to any of the `BUCKETS`.
 INTERVAL_IN_PATH = re.compile(r"\{interval_(start|end):([^{}]*)\}")
+_WILDCARD = re.compile(r"[*?\[]")
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 _FORMATS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".txt"), "csv"),
@@ -59,6 +60,10 @@ class FileOptions(Model):
     keep_totals: bool | None = None
     file_column: str | None = None
     on_rewrite: Literal["fail", "replace", "keep"] | None = None
+
+
+def has_wildcards(path: str) -> bool:
+    return bool(_WILDCARD.search(path))
 
 
 def format_of(name: str) -> Format | None:

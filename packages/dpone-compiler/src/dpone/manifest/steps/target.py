@@ -1,6 +1,6 @@
 """A process's target, refusing keys that would do nothing or lose rows under its strategy."""
 
-from dpone.contracts.files import INTERVAL_IN_PATH
+from dpone.contracts.files import INTERVAL_IN_PATH, has_wildcards
 from dpone.contracts.plan import Strategy, Table, Target
 from dpone.manifest.grammar.process import Process
 from dpone.manifest.reading.marked import Key
@@ -91,4 +91,4 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
 
 def _lists_intervals(path: str) -> bool:
     """Whether each interval has a pattern of its own, which may match no file."""
-    return bool(INTERVAL_IN_PATH.search(path)) and any(mark in path for mark in "*?[")
+    return bool(INTERVAL_IN_PATH.search(path)) and has_wildcards(path)

@@ -195,11 +195,10 @@ def _read(
     )
     if target.table:
         require_not_rewound(attempt, read, staged.table, target.table)
-    columns = {**dict.fromkeys(shape.kept), **{field.name: field.type for field in shape.fields}}
-    if read.parts and (others := read.superseded(attempt.scratch, staged.table, columns)):
-        read = replace(
-            read, parts=replace(read.parts, names=[*read.parts.names, *others], new=False)
-        )
+    if parts := read.parts:
+        columns = {**dict.fromkeys(shape.kept), **{each.name: each.type for each in shape.fields}}
+        if others := read.superseded(attempt.scratch, staged.table, columns):
+            read = replace(read, parts=replace(parts, names=[*parts.names, *others], new=False))
     source_rows, deletes = None, mirror.Deletes()
     if any(gate.type == "row_count_reconciliation" for gate in step.gates):
         # A read that ran to its end is a count too.

@@ -141,7 +141,7 @@ class FileChanges:
             for held in self._rows_by_file().keys() - {*read.parts.names, *read.parts.aliases}:
                 if held and held.startswith(owner):
                     ledger.setdefault(held.removeprefix(owner), Loaded("", "", "", "", ""))
-        rewrites = Rewrites(self._reader, load, sink, ledger, self._read_as, self._rows_by_file)
+        rewrites = Rewrites(self._reader, load, sink, ledger, self._read_as)
         stamp = read.stamp + "".join(rewrites.unsampled)
         return replace(read, stamp=stamp, superseded=rewrites.to_replace)
 

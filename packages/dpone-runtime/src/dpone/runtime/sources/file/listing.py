@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from dpone.contracts.errors import DponeError, Exit, failure
-from dpone.contracts.files import INTERVAL_IN_PATH, format_of
+from dpone.contracts.files import INTERVAL_IN_PATH, format_of, has_wildcards
 from dpone.contracts.plan import FileSource
 from dpone.runtime.sources.file.files import File, Store, fetching
-from dpone.runtime.sources.file.pattern import Pattern, has_wildcards
+from dpone.runtime.sources.file.pattern import Pattern
 
 Warn = Callable[[DponeError], None]
 

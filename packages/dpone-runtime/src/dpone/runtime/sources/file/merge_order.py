@@ -60,8 +60,8 @@ class MergeOrder:
 
     def _refuse_late(self, names: list[str]) -> None:
         """Files that are read together cannot undo each other, since a repeated key fails."""
-        unread = self.now.ledger.keys() - {file.key for file in self.reader.chosen}
-        dated = sorted((*found, name) for name in unread if (found := _date_of(name)))
+        others = self.now.ledger.keys() - {file.key for file in self.reader.chosen}
+        dated = sorted((*found, name) for name in others if (found := _date_of(name)))
         latest = {series: (date, name) for series, date, name in dated}
         for name in names:
             series, date = _date_of(name) or (None, ())

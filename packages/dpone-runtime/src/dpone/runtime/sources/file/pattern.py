@@ -4,7 +4,8 @@ import re
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
-_WILDCARD = re.compile(r"[*?\[]")
+from dpone.contracts.files import has_wildcards
+
 # Hidden names, Hadoop's and Spark's markers, Office's lock files, and uploads that have not ended.
 _NOT_DATA = re.compile(
     r"\.|_[^=]*$|~\$|.*(~|_\$folder\$|\._COPYING_"
@@ -16,10 +17,6 @@ _NOT_DATA = re.compile(
 def is_data(name: str) -> bool:
     """Whether a file's or a folder's own name may stand for data."""
     return not _NOT_DATA.match(name)
-
-
-def has_wildcards(path: str) -> bool:
-    return bool(_WILDCARD.search(path))
 
 
 class Pattern:

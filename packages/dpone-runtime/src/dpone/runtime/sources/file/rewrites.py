@@ -38,7 +38,7 @@ _RANDOM = re.compile(r"(?=\d*[a-f])[0-9a-f]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
 
 @dataclass(frozen=True)
 class Rewrites:
-    """Changes the `ledger` that the load will save. `count_rows` counts the target's, by file.
+    """Changes the `ledger` that the load will save.
 
     When a file goes, the ledger takes a sample of its rows, so that later runs need not scan them.
     A sample starts with `read_as`, since other options give other rows.
@@ -49,7 +49,6 @@ class Rewrites:
     sink: Target
     ledger: dict[str, Loaded]
     read_as: str
-    count_rows: Callable[[], Mapping[str | None, int]]
 
     @cached_property
     def unsampled(self) -> list[str]:
@@ -70,7 +69,7 @@ class Rewrites:
 
         @cache
         def counts() -> Counter[str | None]:
-            return Counter({**self.count_rows(), **new.counts()})
+            return Counter({**target.counts(), **new.counts()})
 
         def rows(name: str) -> int:
             return counts()[owner + name]
