@@ -1,4 +1,4 @@
-"""A target whose rows fold or expire still tells a loss from its own upkeep."""
+"""A target tells a loss from its own upkeep, and from the inserts of other writers."""
 
 import time
 
@@ -39,6 +39,63 @@ def test_rows_that_vanish_are_loaded_again_and_deleted_rows_are_not(dw, strategy
     assert dw.rows("id") == list("12345")
 
 
+UNMERGED = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"
+OUTSIDE = "INSERT INTO dw.t SELECT number + 100, '2020-01-01' FROM numbers(9)"
+
+
+def create(dw, engine="MergeTree"):
+    dw.execute(
+        f"CREATE TABLE dw.t (id UInt64, at DateTime('UTC')) ENGINE {engine} ORDER BY id{UNMERGED}"
+    )
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize(
+    ("strategy", "engine"),
+    [
+        (merge, "MergeTree"),
+        (merge, "ReplacingMergeTree"),
+        (append, "MergeTree TTL at + INTERVAL 50 YEAR"),
+    ],
+)
+def test_an_insert_by_others_hides_no_loss(dw, strategy, engine, merged):
+    create(dw, engine)
+    for rows in (2, 4, 6):
+        dw.load(load := strategy(source(rows)))
+    dw.execute(f"ALTER TABLE dw.t DROP PART '{dw.value('SELECT _part FROM dw.t WHERE id = 2')}'")
+    dw.execute(OUTSIDE, *["OPTIMIZE TABLE dw.t FINAL"] * merged)
+    assert dw.load(load).rows_written == 2
+    assert sorted(map(int, dw.rows("id"))) == [*range(6), *range(100, 109)]
+    assert dw.load(load).rows_read <= 1
+
+
+@pytest.mark.parametrize("engine", ["MergeTree", "ReplacingMergeTree"])
+def test_an_insert_by_others_keeps_the_watermark_while_the_loaded_rows_can_be_counted(dw, engine):
+    create(dw, engine)
+    dw.load(load := merge(source(6)))
+    dw.execute(OUTSIDE)
+    assert dw.load(load).rows_read == 1
+
+
+def test_the_search_for_hidden_losses_doubles_no_edited_row(dw):
+    dw.execute(f"CREATE TABLE dw.s ENGINE MergeTree ORDER BY at AS {ROWS.format(6)}")
+    dw.load(load := append(query("SELECT * FROM dw.s", cursor="at", lookback_seconds=0)))
+    dw.execute("ALTER TABLE dw.s UPDATE id = 50 WHERE id = 0 SETTINGS mutations_sync = 1")
+    dw.execute(OUTSIDE, "OPTIMIZE TABLE dw.t FINAL")
+    report = dw.load(load)
+    assert (report.rows_read, report.rows_written) == (6, 0)
+
+
+def test_a_hidden_loss_is_made_good_by_every_process(dw):
+    options = {"shared": True, "partition_by": "intDiv(id, 2)"}
+    one, other = merge(source(2), **options), merge(source(6), name="other", **options)
+    assert dw.run(one, other).passed
+    dw.execute("ALTER TABLE dw.t DROP PARTITION 1", OUTSIDE)
+    dw.load(one)
+    assert dw.load(other).rows_written == 2
+    assert dw.load(other).rows_read <= 1
+
+
 def test_rows_that_expire_or_fold_are_no_loss(dw):
     soon = int(time.time()) + 1
     dw.execute(
@@ -73,6 +130,12 @@ def test_a_lost_part_of_newer_versions_is_told_from_a_fold(dw, engine):
     dw.execute(f"ALTER TABLE dw.t DROP PART '{loaded}'")
     assert [problem.code for problem in dw.load(load).warnings] == ["DPONE_TARGET_LOST_ROWS"]
     assert dw.rows("n") == list("555")
+    loaded = dw.value("SELECT _part FROM dw.t WHERE id = 1")
+    dw.execute("INSERT INTO dw.t SELECT id, at, 4, 0 FROM dw.t WHERE id = 1")
+    dw.load(load)
+    dw.execute(f"ALTER TABLE dw.t DROP PART '{loaded}'", "INSERT INTO dw.t VALUES (9, now(), 5, 0)")
+    dw.load(load)
+    assert dw.rows("n") == list("5555")
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ def load(request: Request, when_locked: Callable[[], None]) -> None:
         when_locked()
         views = Upkeep(request, lock)
         target = views.catch_up(read_target(request, lock, compares=not strategy.reading.replaces))
-        target = losses.unless_rows_are_lost(request, lock.scratch.schema, target)
+        target = losses.unless_rows_are_lost(request, lock, target)
         reporter.update(status="unchanged", target_rows=target.table and target.table.rows)
         if not (extracted := extract(request, strategy.reading, lock.scratch, target)):
             return

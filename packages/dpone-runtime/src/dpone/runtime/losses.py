@@ -1,38 +1,64 @@
-"""Notices lost rows in a target whose rows fold or expire, where a lower count alone says nothing.
+"""Notices lost rows where a count says nothing: rows fold or expire, or others have inserted some.
 
 A load that leaves a checkpoint counts the rows that are sure to last, and the next looks for them.
 """
 
 from dataclasses import replace
 
-from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.tables import describe_tables
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.publish.candidate import Candidate
-from dpone.runtime.publish.lock import lost_rows
+from dpone.runtime.publish.lock import Lock, lost_rows
 from dpone.runtime.request import Request
-from dpone.runtime.target.journal import Views
+from dpone.runtime.sources.cursor import after_other_inserts
+from dpone.runtime.target.contents import Contents
+from dpone.runtime.target.journal import TableVersion, Views
 from dpone.runtime.target.state import TargetState
-from dpone.runtime.views.census import lacks_rows, standing_census, take_census
+from dpone.runtime.views.census import earlier_rows, lacks_rows, standing_census, take_census
 from dpone.runtime.views.definition import end_of_life
 
 
-def unless_rows_are_lost(request: Request, schema: Schema, target: TargetState) -> TargetState:
+def unless_rows_are_lost(request: Request, lock: Lock, target: TargetState) -> TargetState:
     """The same target, but with no checkpoints if it lacks rows that its engine would have kept."""
     table, entry, census = target.table, target.entry, target.entry.views.census
-    if not (table and census and table.rows < entry.rows):
+    others = (each for name, each in entry.writers.items() if name != request.writer_name)
+    if not (table and any(writer.position for writer in (target.writer, *others))):
         return target
-    deleted = table.contents.last_delete > entry.last_delete
-    if deleted or not any(writer.position for writer in entry.writers.values()):
+    if table.contents.last_delete > entry.last_delete:
         return target
-    if census.ends != end_of_life(table.info):
+    schema, left = lock.scratch.schema, entry.views.left
+    written = table.rows > entry.rows or (left and not left.describes(table.contents))
+    earlier = earlier_rows(schema, lock.state, table.info, entry) if written else None
+    rows = schema.count(table.info.name, earlier) if earlier else table.rows
+    if rows >= entry.rows or not (census or earlier):
+        return target
+    if census and census.ends != end_of_life(table.info):
         request.reporter.reading_everything("rows that had expired may now be kept")
-    elif lacks_rows(schema, table, entry.views):
-        request.reporter.warn(*lost_rows(request, table.rows, entry.rows).problems)
-    else:
+    elif census and not lacks_rows(schema, table, entry.views, earlier or "1"):
         return target
+    elif earlier:
+        return _in_doubt(request, target, table.contents)
+    else:
+        request.reporter.warn(*lost_rows(request, table.rows, entry.rows).problems)
     writer = target.writer.model_copy(update={"position": None, "fingerprint": None})
     return replace(target, entry=entry.without_checkpoints(), writer=writer)
+
+
+def _in_doubt(request: Request, target: TargetState, contents: Contents) -> TargetState:
+    """The missing rows may only have been merged with newer ones, which no count can tell.
+
+    So each process reads everything once, and keeps what its checkpoint says of earlier loads.
+    """
+    writer, entry = target.writer, target.entry
+    if not (position := after_other_inserts(writer.position)) and writer.position:
+        request.reporter.reading_everything("something else has written to the target")
+    stale = {"left": TableVersion(uuid="", marks=contents.counters)}
+    writers = {name: each.model_copy(update=stale) for name, each in entry.writers.items()}
+    return replace(
+        target,
+        entry=entry.model_copy(update={"writers": writers}),
+        writer=writer.model_copy(update={"position": position}),
+    )
 
 
 def with_census(

@@ -21,6 +21,7 @@ from dpone.runtime.sources.scan import Scan, cursor_field
 from dpone.runtime.sources.source import Column, History, Window
 
 _HOUR = 3600
+_OTHER_INSERTS = "another writer's inserts into the target may hide lost rows"
 # That many rows behind a watermark that is this old are counted, and read only if that changes.
 BURST_ROWS, _BURST_AGE = 1000, timedelta(days=1)
 
@@ -56,6 +57,13 @@ class _Position(Model):
 
 def watermark(checkpoint: Checkpoint | None) -> str | None:
     return str(checkpoint["marks"][-1][1]) if checkpoint and "marks" in checkpoint else None
+
+
+def after_other_inserts(checkpoint: Checkpoint | None) -> Checkpoint | None:
+    """The same watermark, but the next read looks for rows that the target lacks below it."""
+    if not (checkpoint and watermark(checkpoint)):
+        return None
+    return checkpoint | {"writers": {_OTHER_INSERTS: 0}}
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,7 @@ class CursorSource:
                 by="cursor",
                 checkpoint=lambda mark: dict(stays),
             )
+        why = unknown and f"{unknown} may have added rows below the watermark"
         return replace(
             self.scan.within(fields, wider),
             covers="changes" if window else "everything",
@@ -109,7 +118,7 @@ class CursorSource:
             covers_next=partial(self._covers, cursor, window),
             usual_start=usual.since if usual and unknown else None,
             doubted_mark=partial(self._doubted_mark, cursor, before if usual else None),
-            why_everything=unknown and f"{unknown} may have added rows below the watermark",
+            why_everything=unknown if unknown == _OTHER_INSERTS else why,
         )
 
     def _doubted_mark(self, cursor: Field, before: _Position | None) -> str | None:

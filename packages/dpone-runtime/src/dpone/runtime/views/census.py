@@ -44,8 +44,8 @@ def earlier_rows(schema: Schema, state: Schema, info: TableInfo, entry: Entry) -
 
 def standing_census(target: TargetState) -> Census | None:
     """The last load's census, if it still holds for the table as it is."""
-    table, views, known = target.table, target.entry.views, target.entry.views.census
-    if not (table and known and known.by_part and _is_unwritten(table, views)):
+    table, left, known = target.table, target.entry.views.left, target.entry.views.census
+    if not (table and known and known.by_part and left and left.describes(table.contents)):
         return None
     same = table.rows == target.entry.rows and known.ends == end_of_life(table.info)
     return known if same else None
@@ -84,27 +84,25 @@ def take_census(schema: Schema, info: TableInfo, at: int, mode: str) -> Census:
     return census.model_copy(update={"digested": lasting, "values": values})
 
 
-def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str = "1") -> bool:
-    """Whether a row of the last load's census is gone, which its TTL would have kept until now."""
+def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str) -> bool:
+    """Whether a row of the last load's census is gone, which its TTL would have kept until now.
+
+    If others have inserted rows, `where` must be the `earlier_rows`.
+    """
     then, left = views.census, views.left
     if not (then and then.rows):
         return False
-    # Another writer may have given a key new values.
-    same = _is_unwritten(table, views) and table.info.columns.keys() >= {*then.digested}
+    # A mutation can give a key new values, or take only some of a part's rows.
+    unmutated = left and table.contents.counters.mutation <= left.marks.mutation
+    same = unmutated and table.info.columns.keys() >= {*then.digested}
     digested = then.digested if same else ()
     rows, values = _recount(schema, table.info, then, digested, where)
-    now = clock(schema.client)
-    # A mutation, such as a TTL that was shorter for a while, can take some of a part's rows.
-    whole = then.by_part and left and table.contents.counters.mutation <= left.marks.mutation
+    now, whole = clock(schema.client), then.by_part and unmutated
     return any(
         (int(start) if whole else _latest(then, start)) > now
         for start, due in then.rows.items()
         if rows.get(start, 0) < due or (digested and values[start] != then.values.get(start))
     )
-
-
-def _is_unwritten(table: ExistingTable, views: Views) -> bool:
-    return bool(views.left and views.left.describes(table.contents))
 
 
 def _latest(census: Census, start: str) -> int:
