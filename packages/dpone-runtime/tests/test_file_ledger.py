@@ -129,7 +129,7 @@ def test_a_merge_never_lets_an_old_file_undo_a_later_one_that_has_gone(dw):
 
 
 @embedded
-@pytest.mark.parametrize("name", ["a_2025-01-0{}", "2025{:02}", "year=2025/month={}/a"])
+@pytest.mark.parametrize("name", ["a_2025-01-0{}", "a_0{}.01.2025", "batch_{}"])
 def test_a_late_file_never_undoes_one_with_a_later_date(dw, name):
     def deliver(number, text):
         put(dw, **{f"{name.format(number)}.csv": f"id,v / {text}"})
@@ -150,6 +150,10 @@ def test_a_late_file_never_undoes_one_with_a_later_date(dw, name):
         (dw.folder / f"in/{name.format(number)}.csv").unlink()
     put(dw, correction="id,v / 4,open")
     assert dw.load(load).rows_written == 1
+    deliver(3, "4,held")
+    assert dw.load(merge(file(FILES.path, on_late_file="merge"))).rows_read == 1
+    assert dw.load(load).status == "unchanged"
+    assert dw.rows("id, v") == ["1|shipped", "2|open", "4|held"]
 
 
 @embedded

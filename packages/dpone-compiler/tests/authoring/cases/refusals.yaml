@@ -37,6 +37,7 @@
 - [{source.path: a.csv}, source.path, for a postgres source]
 - [{source.options.delimiter: ";"}, source.options.delimiter, for a postgres source]
 - [{source: {type: file, path: a.csv, options: {on_rewrite: keep}}}, source.options.on_rewrite, under full_refresh]
+- [{source: {type: file, path: a.csv, options: {on_late_file: merge}}}, source.options.on_late_file, under full_refresh]
 - [{source: {type: file}}, source.path, names no file]
 - [{source: {type: file, path: ../a.csv}}, source.path, leaves the project]
 - [{source: {type: file, path: /mnt/a.csv}}, source.path, file_root]

@@ -17,6 +17,15 @@ Facts = dict[str, Any]
 
 # The keys of a sink after whose change a file may give other rows.
 _SHAPING = ("column_types", "on_out_of_range", "lineage", "column_names", "rename", "mask")
+# The keys of a source that leave each file's rows as they are.
+_NOT_READING = (
+    "path",
+    "interval_paths",
+    "bucket",
+    "lookback_seconds",
+    "on_rewrite",
+    "on_late_file",
+)
 
 
 def must_miss_nothing(step: Step) -> bool:
@@ -88,7 +97,7 @@ def log_facts(step: Step) -> dict[str, str]:
 def file_facts(step: Step, owner: str) -> Facts:
     """After a change to one of these, a file may give other rows. `owner` shares the target."""
     source, sink = without_defaults(step.source), without_defaults(step.target)
-    for key in ("path", "interval_paths", "bucket", "lookback_seconds", "on_rewrite"):
+    for key in _NOT_READING:
         source.pop(key, None)
     shaping = {key: sink[key] for key in _SHAPING if key in sink}
     # Rows that had expired may now be kept.

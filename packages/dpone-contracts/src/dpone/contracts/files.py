@@ -60,6 +60,7 @@ class FileOptions(Model):
     keep_totals: bool | None = None
     file_column: str | None = None
     on_rewrite: Literal["fail", "replace", "keep"] | None = None
+    on_late_file: Literal["fail", "merge"] | None = None
 
 
 def has_wildcards(path: str) -> bool:

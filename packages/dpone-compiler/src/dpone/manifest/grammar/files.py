@@ -95,3 +95,8 @@ class FileKeys(Block):
         " unset, the run fails.",
         None,
     )
+    on_late_file: Literal["fail", "merge"] | None = key(
+        "Under a merge with no cursor, for a file that could undo one with a later date or number"
+        " in its path. If unset, the run fails.",
+        None,
+    )

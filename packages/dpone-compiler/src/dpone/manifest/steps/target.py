@@ -78,6 +78,8 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
         scope.unused(STRATEGY, strategy, ("unique_key",), f"{why}; incremental_merge uses it")
     elif process.source.type == "file":
         scope.unused(("source", "options"), reading, ("on_rewrite",), why)
+    if process.source.type == "file" and (ordered := _why_no_file_is_late(process)):
+        scope.unused(("source", "options"), reading, ("on_late_file",), ordered)
     if mode == "partition_replace" and not process.sink.options.partition_by:
         fix = "Add `partition_by`, such as toYYYYMM(ordered_on)."
         scope.require((*OPTIONS, "partition_by"), "partition_replace needs partitions.", fix)
@@ -87,6 +89,17 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
         allow_empty=strategy.allow_empty or mode == "view",
         delete_missing=strategy.delete_missing,
     )
+
+
+def _why_no_file_is_late(process: Process) -> str | None:
+    strategy, source = process.sink.strategy, process.source
+    if strategy.mode not in ("incremental_merge", "scd2"):
+        return f"under {strategy.mode}"
+    if strategy.delete_missing:
+        return "with delete_missing, which reads every file"
+    if source.options.incremental_column or INTERVAL_IN_PATH.search(source.path or ""):
+        return "where a cursor or an interval says which row is newer"
+    return None
 
 
 def _lists_intervals(path: str) -> bool:

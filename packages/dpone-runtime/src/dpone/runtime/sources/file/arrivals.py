@@ -11,7 +11,7 @@ from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
 
-_ARCHIVE = re.compile(r"(archiv|done|processed|loaded|imported)[^/]*/", re.IGNORECASE)
+ARCHIVE = re.compile(r"(archiv|done|processed|loaded|imported)[^/]*/", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _has_moved(name: str, loaded: Loaded, file: File, *, appends: bool) -> bool:
     same_name = basename(name) == basename(file.key) and not in_series(name, file.key)
     if appends:
         outer, inner = sorted(path.removesuffix(basename(path)) for path in (name, file.key))
-        archived = _ARCHIVE.search(file.key) and not _ARCHIVE.search(name)
+        archived = ARCHIVE.search(file.key) and not ARCHIVE.search(name)
         same_name &= inner.startswith(outer) or bool(archived)
     return (same_name or loaded.modified == str(file.modified)) and _has_gone(name, file)
 

@@ -1,6 +1,5 @@
 """With no cursor, the file that is merged last wins a key. Refuses that if it is an older file."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,17 +8,13 @@ from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.runtime.sources.changes import Checkpoint
 from dpone.runtime.sources.file.arrivals import Arrivals
 from dpone.runtime.sources.file.ledger import Loaded
+from dpone.runtime.sources.file.path_order import find_overtaken
 
 if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
 
 KEYS_REPEAT = "keys_repeat"
 """In a checkpoint: a new file has changed rows, so a key may be in several files."""
-
-_BREAK, _UNPADDED = r"(?:[-_/.]|/[a-z]+=)?", r"(?<!\d)[1-9](?!\d)"
-_MONTH, _DAY = rf"(0[1-9]|1[0-2]|{_UNPADDED})", rf"([0-2]\d|3[01]|{_UNPADDED})"
-# Digits after the day may be an ID, and digits among hexadecimal letters are one.
-_DATED = re.compile(rf"(?<!\d)(20[0-4]\d){_BREAK}{_MONTH}(?:{_BREAK}{_DAY}|(?!\d))(?!\d*[a-f])")
 
 
 @dataclass(frozen=True)
@@ -61,24 +56,15 @@ class MergeOrder:
     def _refuse_late(self, names: list[str]) -> None:
         """Files that are read together cannot undo each other, since a repeated key fails."""
         others = self.now.ledger.keys() - {file.key for file in self.reader.chosen}
-        dated = sorted((*found, name) for name in others if (found := _date_of(name)))
-        latest = {series: (date, name) for series, date, name in dated}
-        for name in names:
-            series, date = _date_of(name) or (None, ())
-            if series in latest and latest[series][0][: len(date)] > date:
-                raise _refusal(
-                    f"This load would change rows of {self.table}, and {name} may undo those of"
-                    f" {latest[series][1]}, which has a later date.",
-                    f"To keep the table's rows, move {name} out of source.path. To let it win, give"
-                    " it a name with no date. To let each row decide, set"
-                    " source.options.incremental_column.",
-                )
-
-
-def _date_of(path: str) -> tuple[str, tuple[int, ...]] | None:
-    """What a path has before its date, and the date's numbers. The year must come first."""
-    found = _DATED.search(path)
-    return found and (path[: found.start()], (*map(int, filter(None, found.groups())),))
+        if self.reader.source.on_late_file != "merge" and (pair := find_overtaken(names, others)):
+            late, later = pair
+            raise _refusal(
+                f"This load would change rows of {self.table}, and {late} may undo those of"
+                f" {later}, whose path has a later date or number.",
+                f"To keep the table's rows, move {late} out of source.path. To let the file that is"
+                " loaded last win, set source.options.on_late_file to merge. To let each row"
+                " decide, set source.options.incremental_column.",
+            )
 
 
 def _refusal(message: str, fix: str) -> DponeError:

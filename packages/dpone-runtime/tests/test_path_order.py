@@ -1,0 +1,91 @@
+"""Which of two files their paths show to be the earlier delivery."""
+
+from datetime import datetime, timedelta
+from uuid import NAMESPACE_URL, uuid5
+
+import pytest
+
+from dpone.runtime.sources.file.path_order import find_overtaken
+
+DAY, HOUR = timedelta(days=1), timedelta(hours=1)
+FEEDS = {
+    "a_{t:%Y-%m-%d}.csv": DAY,
+    "{t:%Y%m%d}.csv": DAY,
+    "{t:%y%m%d}.csv": DAY,
+    "{t:%y-%m-%d}.csv": DAY,
+    "year={t.year}/month={t.month}/day={t.day}/part-0-{id}.parquet": DAY,
+    "o_{t:%d.%m.%Y}.csv": DAY,
+    "o_{t.day}.{t.month}.{t.year}.csv": DAY,
+    "o_{t:%d.%m.%y}.csv": DAY,
+    "o_{t:%d%m%Y}.csv": DAY,
+    "o_{t:%m-%d-%Y}.csv": DAY,
+    "o_{t:%m_%d_%y}.csv": DAY,
+    "Sales {t.day} {t:%B %Y}.xlsx": DAY,
+    "Sales {t:%b} {t.day}, {t.year}.xlsx": DAY,
+    "sales{t:%d%b%Y}.csv": DAY,
+    "{t:%d-%b-%y}.csv": DAY,
+    "{t:%Y/%j}.csv": DAY,
+    "v1.2_{t:%Y-%m-%d}.csv": DAY,
+    "{id}_{t:%Y-%m-%d}.csv": DAY,
+    "{id.hex:.6}/{t:%Y-%m-%d}.csv": DAY,
+    "{t:%Y-%m-%dT%H:%M:%S}Z.csv": HOUR,
+    "{t:%Y%m%d%H%M%S%f}.csv": HOUR,
+    "{t:%Y%m%d_%H}.csv": HOUR,
+    "{t:%d-%m-%Y_%H-%M}.csv": HOUR,
+    "dt={t:%Y-%m-%d}/hour={t.hour}/{id}.csv": HOUR,
+    "{t:%Y/%m/%d/%H}/stream-1-{t:%Y-%m-%d-%H-%M-%S}-{id}": timedelta(minutes=25),
+    "export_{t:%s}.csv": HOUR,
+    "batch_{n}.csv": DAY,
+    "{t:%G-W%V}.csv": 7 * DAY,
+    "{t:%Y-%m}.csv": 31 * DAY,
+    "{t:%B_%Y}.csv": 31 * DAY,
+    "{t:%m.%Y}.csv": 31 * DAY,
+}
+
+
+def delivery(form, number, start=datetime(2024, 12, 5, 20)):
+    time = start + number * FEEDS.get(form, DAY)
+    return form.format(t=time, n=number, id=uuid5(NAMESPACE_URL, str(number)))
+
+
+@pytest.mark.parametrize("form", FEEDS)
+def test_a_file_is_overtaken_only_if_it_comes_after_its_successor(form):
+    names = [delivery(form, number) for number in range(40)]
+    for count in range(1, 39):
+        loaded, (due, following) = names[:count], names[count : count + 2]
+        assert find_overtaken([due], loaded) is None
+        assert find_overtaken([due], [*loaded, following]) == (due, following)
+
+
+@pytest.mark.parametrize(
+    "form", ["{id}.csv", "{id.hex}.csv", "{id.hex:.12}.csv", "2025-01-01/{id}.csv", "{t:%A}.csv"]
+)
+def test_random_names_have_no_order(form):
+    names = [delivery(form, number) for number in range(500)]
+    assert find_overtaken(names[:250], names[250:]) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "is_late"),
+    [
+        ("a_2025-01-02", ["a_2025-01-01", "done/a_2025-01-03"], True),
+        ("new/a_2025-01-02", ["new/a_2025-01-01", "old/a_2025-01-03"], True),
+        ("a_2025-01-02_09", ["a_2025-01-02_08", "done/a_2025-01-02_10"], True),
+        ("a_7", ["archive/a_8"], True),
+        ("resent_2025-01-02", ["a_2025-01-02", "a_2025-01-03"], True),
+        ("a_2025-01-02_v1", ["a_2025-01-02_v2"], True),
+        ("a_2025-01", ["a_2025-01-31"], False),
+        ("a_05-02-2025", ["a_10-01-2025"], True),
+        ("a_05-02-2025", ["a_10-01-2025", "a_13-01-2025"], False),
+        (
+            "shop=2/2025-01-02",
+            ["shop=2/2025-01-01", "shop=1/2025-01-01", "shop=1/2025-01-03"],
+            False,
+        ),
+        ("day=2025-01-02/shop=1/a", ["day=2025-01-02/shop=2/a"], False),
+        ("2025-01-02/part-0", ["2025-01-02/part-1"], False),
+        ("correction", ["a_2025-01-02", "b_7"], False),
+    ],
+)
+def test_which_paths_are_one_feed(name, others, is_late):
+    assert find_overtaken([name], others) == ((name, others[-1]) if is_late else None)
