@@ -187,7 +187,7 @@ def test_an_equal_delivery_in_the_next_days_folder_has_not_moved(dw):
         (path := dw.folder / f"in/2025-01-0{day}/part-0.csv").parent.mkdir(parents=True)
         path.write_text("id\n1\n")
         os.utime(path, (day, day))
-        dw.load(APPEND)
+        dw.load(append(file(FILES.path, on_rewrite="keep")))
     assert dw.rows() == ["1|in/2025-01-01/part-0.csv", "1|in/2025-01-02/part-0.csv"]
 
 

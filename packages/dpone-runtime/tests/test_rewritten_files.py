@@ -60,6 +60,11 @@ REWRITES = {
     "out of its partition": ({"day=1/a": [1], "day=9/a": [9]}, {"all": [1], "day=9/a": [9]}),
     "into one partition": ({"hour=1/a": [1], "hour=2/a": [2]}, {"hour=0/a": [1, 2]}),
     "added to a file": ({"month": [1], "day": [2]}, {"month": [1, 2]}),
+    "renumbered": ({"part-0": [1, 2]}, {"part-1": [1, 2]}),
+    "renumbered and sorted": ({"part-0": [2, 1]}, {"part-1": [1, 2]}),
+    "into another partition": ({"day=1/a": range(20)}, {"day=2/a": range(20)}),
+    "by a first piece": ({"all": range(5000)}, {"a": range(20)}),
+    "by a piece of several": ({"a": range(500), "b": range(500, 1000)}, {"c": [7, 700]}),
     "by Spark": ({spark(1): [1]}, {spark(2): [2]}),
     "by Trino": ({"20250105_031500_00007_abcde_0": [1]}, {"20250106_031500_00002_fghij_0": [2]}),
     "by Arrow": ({f"day=5/{'5e' * 16}-0": [1]}, {f"day=5/{'f7' * 16}-0": [2]}),
@@ -233,12 +238,10 @@ def test_the_files_of_another_interval_have_not_gone(dw):
 @pytest.mark.parametrize(
     "deliveries",
     [
-        {f"day=5/{spark(1)}": [1], f"day=6/{spark(2)}": [1]},
+        {f"day=5/{spark(1)}": [1], f"day=6/{spark(2)}": [2]},
         {str(uuid.UUID(int=3**80)): range(40), str(uuid.UUID(int=3**79)): range(38, 80)},
-        {"shop=1/20250105031500123456": [1], "shop=1/20250106031500123456": [1, 2]},
-        {f"day={day}/snapshot": range(20) for day in (1, 2, 3)},
+        {"shop=1/20250105031500123456": [1], "shop=1/20250106031500123456": [2]},
         {"one": [1], "none": [], "two": [2]},
-        {"part-0": [1, 2], "part-1": [1, 2], "part-2": [1, 2]},
     ],
 )
 def test_deliveries_that_are_archived_in_turn_are_no_rewrite(dw, deliveries):
@@ -246,3 +249,23 @@ def test_deliveries_that_are_archived_in_turn_are_no_rewrite(dw, deliveries):
         leave(dw, {name: values})
         dw.load(load())
     assert ids(dw) == sorted(value for values in deliveries.values() for value in values)
+
+
+@embedded
+@pytest.mark.parametrize(("name", "size"), [("day={}/snapshot", 20), ("part-{}", 2)])
+def test_snapshots_that_are_kept_for_a_while_are_no_rewrite(dw, name, size):
+    """They stay the same for three days, and then change."""
+    days = {name.format(day): range(day // 3 * size, (day // 3 + 1) * size) for day in range(6)}
+    for day in range(6):
+        leave(dw, {name: days[name] for name in [*days][max(day - 1, 0) : day + 1]})
+        dw.load(load())
+    assert ids(dw) == sorted(value for values in days.values() for value in values)
+
+
+@embedded
+def test_a_piece_is_known_long_after_its_file_has_gone(dw):
+    for files in ({"all": range(5000)}, {}, {"other": [-1]}):
+        leave(dw, files)
+        dw.load(load())
+    leave(dw, {"a": range(20)})
+    assert "in/a.csv may be a piece" in dw.refuse(load(), AMBIGUOUS).message

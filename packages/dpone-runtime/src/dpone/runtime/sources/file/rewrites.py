@@ -2,6 +2,8 @@
 
 Under an append, their rows would be held twice. A rewrite shows in a file's bytes or most of its
 rows, if other files have them, or in the names that a job such as Spark's gives to its files.
+
+Deliveries can be equal too, as snapshots are. Only a third file with the same rows shows that.
 """
 
 import re
@@ -24,7 +26,13 @@ from dpone.runtime.sources.file.arrivals import in_series
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
 from dpone.runtime.sources.file.pattern import Pattern
-from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows
+from dpone.runtime.sources.file.row_samples import (
+    SAMPLE_ROWS,
+    FileRows,
+    Holders,
+    Samples,
+    digests_of,
+)
 
 if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
@@ -117,41 +125,61 @@ class Rewrites:
     def _by_bytes(self) -> Iterator[tuple[str, str]]:
         """The table's rows may have been edited since, and then only the bytes are the same."""
         there = {self.ledger[file.key].checksum: file.key for file in self.reader.listed}
+        copies = Counter(loaded.checksum for loaded in self.ledger.values())
         for old in self._gone:
-            name = there.get(self.ledger[old].checksum)
-            if name and not in_series(old, name) and _same_partition(old, name):
+            checksum = self.ledger[old].checksum
+            if not (name := there.get(checksum)):
+                continue
+            may_recur = in_series(old, name) or not _same_partition(old, name)
+            if not (may_recur and copies[checksum] > 2):
                 yield old, f"{name} has the same bytes"
 
     def _by_rows(
         self, target: FileRows, new: FileRows, rows: Callable[[str], int]
     ) -> Iterator[tuple[str, str]]:
-        """Rows can recur in another partition, and a few of them in a series.
-
-        There they count only if files were combined.
-        """
         taken = target.sample(self.unsampled)
         self._note({n: " ".join([self.read_as, *taken.get(n, ())]) for n in self.unsampled})
         samples = {name: self.ledger[name].version.split()[1:] for name in self._gone}
+        arriving = new.sample([file.key for file in self.reader.chosen])
+        holders = new.holders(digests_of(samples, arriving)) if arriving else {}
+        held = target.holders_like(holders, new)
         # The new files may have been loaded while the old ones were still there.
-        unread = {f.key for f in self.reader.listed} - {f.key for f in self.reader.chosen}
-        holders = target.holders_among(sorted(unread), taken)
-        for row, names in new.holders(samples).items():
-            holders.setdefault(row, []).extend(names)
+        if unread := {f.key for f in self.reader.listed} - {f.key for f in self.reader.chosen}:
+            held |= target.holders_like(digests_of(taken), target, [*taken])
+        recurring = {row for row, names in held.items() if len({*names, *holders.get(row, ())}) > 2}
+        for row, names in held.items():
+            if there := unread.intersection(names):
+                holders.setdefault(row, []).extend(there)
+        yield from self._pieces(arriving, held)
+        yield from self._repeated(samples, holders, recurring, rows)
 
-        repeated = defaultdict[str, list[str]](list)
+    def _pieces(self, arriving: Samples, held: Holders) -> Iterator[tuple[str, str]]:
+        """The first pieces of a split have too few of a file's rows for its own sample."""
+        gone = {*self._gone}
+        for name, sample in arriving.items():
+            origins = [{*held.get(row, ())} - {name} for row in sample]
+            if all(len(each) == 1 and each <= gone for each in origins):
+                yield from ((old, f"{name} may be a piece of it") for [old] in origins)
+
+    def _repeated(
+        self, samples: Samples, holders: Holders, recurring: set[str], rows: Callable[[str], int]
+    ) -> Iterator[tuple[str, str]]:
+        """`recurring` rows count in another partition, or a few in a series, only if combined."""
+        repeated = defaultdict[str, dict[str, bool]](dict)
         for old, sample in samples.items():
             found = {row: _likeliest(old, holders[row]) for row in sample if row in holders}
             near = {row for row, name in found.items() if _same_partition(old, name)}
             if found and len(found) + sample.count(_REPEATED) > len(sample) / 2:
-                repeated[mode(found.values())].append(old)
+                recurs = 2 * len(recurring.intersection(found)) >= len(found)
+                repeated[mode(found.values())][old] = recurs
             elif near and rows(old) >= SAMPLE_ROWS:  # More pieces of it may come in later runs.
                 marked = (_REPEATED if row in near else row for row in sample)
                 self._note({old: " ".join([self.read_as, *marked])})
         for name, olds in repeated.items():
-            combined = olds[1:] and sum(map(rows, olds)) <= rows(name)
-            for old in olds:
-                may_recur = rows(old) < SAMPLE_ROWS and in_series(old, name)
-                if combined or (_same_partition(old, name) and not may_recur):
+            combined = len(olds) > 1 and sum(map(rows, olds)) <= rows(name)
+            for old, recurs in olds.items():
+                few = rows(old) < SAMPLE_ROWS and in_series(old, name)
+                if combined or not (recurs and (few or not _same_partition(old, name))):
                     yield old, f"{name} repeats its rows"
 
 

@@ -1,6 +1,6 @@
 """Samples of files' rows, as digests, and the search for those rows in other files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from dpone.runtime.clickhouse import sql
@@ -56,28 +56,33 @@ class FileRows:
             for name, width, digests in found
         }
 
-    def holders(self, samples: Samples, among: str = "1") -> Holders:
+    def holders(self, digests: Collection[str], among: str = "1") -> Holders:
         found = self.scratch.schema.client.query(
-            f"SELECT {_DIGEST}, groupUniqArray({ROW_FILE}) FROM {self._matching(samples, among)}"
+            f"SELECT {_DIGEST}, groupUniqArray({ROW_FILE}) FROM {self._matching(digests, among)}"
             " GROUP BY 1"
         )
         return {digest: [n.removeprefix(self.owner) for n in names] for digest, names in found}
 
-    def holders_among(self, files: Sequence[str], samples: Samples) -> Holders:
-        """For samples of this same table, in `files` that may be far larger than the sampled ones.
+    def holders_like(
+        self, digests: Collection[str], origin: "FileRows", files: Sequence[str] | None = None
+    ) -> Holders:
+        """For a table that may be far larger than the `files` of the `origin` that have the rows.
 
-        The values of a few columns rule out most rows, before any digest is computed.
+        Their values in a few columns rule out most rows, before any digest is computed.
         """
-        if not (files and samples):
+        if not digests:
             return {}
-        shared = [*self.columns.items()][: min(_widths(samples))]
-        plain = [name for name, of in shared if of and of.family != "composite"]
+        shared = [*self.columns.items()][: min(_widths(digests))]
+        plain = [n for n, of in shared if of and of.family != "composite"]
+        plain = [n for n in plain if origin.columns[n] == self.columns[n]]
         names = [sql.name(name) for name in plain[:_FILTER_COLUMNS]]
-        sampled = self._matching(samples, self._of([*samples]))
+        sampled = origin._matching(digests, origin._of(files) if files else "1")
         select = f"SELECT DISTINCT {', '.join([ROW_FILE, *names])} FROM {sampled}"
-        values = self.scratch.schema.sql(self.scratch.select_into("sampled", [select]))
+        table = self.scratch.select_into(f"sampled_{len(self.scratch.rows)}", [select])
+        values = self.scratch.schema.sql(table)
         alike = (f"({name} IS NULL OR {name} IN (SELECT {name} FROM {values}))" for name in names)
-        return self.holders(samples, " AND ".join([self._of(files), *alike]))
+        owned = f"startsWith({ROW_FILE}, {sql.literal(self.owner)})"
+        return self.holders(digests, " AND ".join([*alike, owned]))
 
     @property
     def _terms(self) -> str:
@@ -91,13 +96,12 @@ class FileRows:
     def _of(self, files: Sequence[str]) -> str:
         return self.scratch.is_among(ROW_FILE, [self.owner + name for name in files])
 
-    def _matching(self, samples: Samples, among: str) -> str:
+    def _matching(self, digests: Collection[str], among: str) -> str:
         """What follows FROM, for the sampled rows and their `_DIGEST`."""
-        digests = sorted({digest for sample in samples.values() for digest in sample})
         width = "__dpone__width"
         total = f"hex(arraySum(arraySlice({self._terms}, 1, {width})))"
-        own = f"arrayMap({width} -> concat({width}, ':', {total}), {_widths(samples)})"
-        is_sampled = self.scratch.is_among(_DIGEST, digests)
+        own = f"arrayMap({width} -> concat({width}, ':', {total}), {_widths(digests)})"
+        is_sampled = self.scratch.is_among(_DIGEST, sorted(digests))
         return f"{self._sql} ARRAY JOIN {own} AS {_DIGEST} PREWHERE {among} WHERE {is_sampled}"
 
     @property
@@ -105,6 +109,10 @@ class FileRows:
         return self.scratch.schema.sql(self.table)
 
 
-def _widths(samples: Samples) -> list[int]:
-    texts = {digest.rpartition(":")[0] for sample in samples.values() for digest in sample}
+def digests_of(*samples: Samples) -> set[str]:
+    return {digest for each in samples for sample in each.values() for digest in sample}
+
+
+def _widths(digests: Collection[str]) -> list[int]:
+    texts = {digest.rpartition(":")[0] for digest in digests}
     return sorted(map(int, texts - {""})) or [1]
