@@ -174,17 +174,19 @@ def test_a_pack_continues_a_log_a_ledger_a_history_and_a_rollup(stored, cli, sql
             monkeypatch.setenv(name, value)
         cli("changes", "setup", "web", "--apply", "--env", "pr")
         lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,team\n")
+        lake.put("prices_1.csv", "id,price\n1,10\n")  # Late, which the pack allows.
         for number in (7, 101, 102):  # In the ledger's table, in the journal, and new.
             lake.put(f"2025/{number}.csv", f"id\n{number}\n")
         lake.put("2025/again.csv", "id\r\n50\r\n")  # The ledger has a sample of 50.csv.
         pack = release(stored)[2] / pack_file("web")
         year = "--interval-start=2025-01-01T00:00Z", "--interval-end=2026-01-01T00:00Z"
         reports = runtime(stored, pack, "--bindings", stored / "bindings.json", *year)
-        assert lake.fetched() == ["2025/102.csv", "2025/again.csv", "members.csv"]
+        assert lake.fetched() == ["2025/102.csv", "2025/again.csv", "members.csv", "prices_1.csv"]
 
     assert reports["takings"]["status"] == "unchanged"
     totals = "SELECT (SELECT count() FROM pr1_web.visits), sum(cents) FROM pr1_web.takings"
     assert sql(totals) == [(103, 4700)]
+    assert sql("SELECT price FROM pr1_web.prices") == [(10,)]
     email = hmac.digest(b"k", b"anna@example.com", "sha256").hex()
     assert sql(
         "SELECT email, plan, __dpone__valid_to IS NULL FROM pr1_web.members"

@@ -54,6 +54,7 @@ def load_under_a_prefix(project: Path) -> None:
         variables = {"DPONE_CONN_SITE": site.url, "DPONE_CONN_LAKE": lake.url(), "MASK_KEY": "k"}
         site.execute(SALES)
         lake.put("members.csv", "ID,EMail,Plan\n1,anna@example.com,free\n")
+        lake.put("prices_2.csv", "id,price\n1,20\n")
         for number in range(101):  # The journal itself would hold 100.
             lake.put(f"2025/{number}.csv", f"id\n{number}\n")
         for line in ("changes setup web --apply", f"run web {YEAR}"):

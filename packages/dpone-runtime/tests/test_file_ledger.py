@@ -157,6 +157,16 @@ def test_a_late_file_never_undoes_one_with_a_later_date(dw, name):
 
 
 @embedded
+def test_a_correction_undoes_no_later_file_that_had_the_same_values(dw):
+    put(dw, a_1="id,v / 1,a")
+    dw.load(merge(FILES))
+    put(dw, a_2="id,v / 1,a / 2,b")
+    dw.load(merge(FILES))
+    put(dw, a_1="id,v / 1,z")
+    dw.refuse(merge(FILES), "DPONE_FILE_AMBIGUOUS")
+
+
+@embedded
 def test_a_file_that_is_put_into_an_archive_has_moved(dw):
     put(dw, **{"new/a.csv": "id / 1"})
     os.utime(dw.folder / "in/new/a.csv", (0, 0))
@@ -377,6 +387,7 @@ def test_an_interval_fails_until_its_files_have_come(dw):
     dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(2, 3))
     for load in (append(source), step(source), append(file("in/{interval_start:%d}/a.csv"))):
         assert "in/02/" in dw.refuse(load, "DPONE_FILE_NOT_FOUND", interval=days(1, 4)).message
+    dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(1, 9))
     (dw.folder / "in/01/a.csv").unlink()
     dw.load(append(source), interval=days(1, 2))
     assert dw.load(append(source, allow_empty=True), interval=days(2, 3)).target_rows == 1

@@ -63,8 +63,6 @@ REWRITES = {
     "renumbered": ({"part-0": [1, 2]}, {"part-1": [1, 2]}),
     "renumbered and sorted": ({"part-0": [2, 1]}, {"part-1": [1, 2]}),
     "into another partition": ({"day=1/a": range(20)}, {"day=2/a": range(20)}),
-    "by a first piece": ({"all": range(5000)}, {"a": range(20)}),
-    "by a piece of several": ({"a": range(500), "b": range(500, 1000)}, {"c": [7, 700]}),
     "by Spark": ({spark(1): [1]}, {spark(2): [2]}),
     "by Trino": ({"20250105_031500_00007_abcde_0": [1]}, {"20250106_031500_00002_fghij_0": [2]}),
     "by Arrow": ({f"day=5/{'5e' * 16}-0": [1]}, {f"day=5/{'f7' * 16}-0": [2]}),
@@ -197,9 +195,9 @@ def test_pieces_that_come_in_several_runs_add_up(dw):
     leave(dw, {"all": range(90)})
     dw.load(load())
     for number, name in enumerate("abc"):
-        leave(dw, pieces := pieces | {name: range(number, 90, 3)})
+        leave(dw, pieces := pieces | {name: [*range(number, 90, 3), *range(100 + number, 190, 3)]})
         dw.load(load("replace"))
-    assert ids(dw) == list(range(90))
+    assert ids(dw) == [*range(90), *range(100, 190)]
 
 
 @embedded
@@ -263,9 +261,41 @@ def test_snapshots_that_are_kept_for_a_while_are_no_rewrite(dw, name, size):
 
 
 @embedded
-def test_a_piece_is_known_long_after_its_file_has_gone(dw):
+@pytest.mark.parametrize(
+    ("kept", "days"), [(3, [range(n, n + 20) for n in (0, 20, 20, 40, 60)]), (1, [[5], [7], [5]])]
+)
+def test_two_days_may_be_equal_by_chance(dw, kept, days):
+    for day in range(len(days)):
+        leave(dw, {f"day={n}/a": days[n] for n in range(max(day + 1 - kept, 0), day + 1)})
+        dw.load(load())
+    assert len(ids(dw)) == sum(map(len, days))
+
+
+@embedded
+@pytest.mark.parametrize("rest_comes", [True, False])
+def test_a_first_piece_stops_a_run_and_deletes_nothing(dw, rest_comes):
     for files in ({"all": range(5000)}, {}, {"other": [-1]}):
         leave(dw, files)
         dw.load(load())
-    leave(dw, {"a": range(20)})
-    assert "in/a.csv may be a piece" in dw.refuse(load(), AMBIGUOUS).message
+    leave(dw, files := {"a": range(20)})
+    for policy in (None, "replace"):
+        problem = dw.refuse(load(policy), AMBIGUOUS)
+        assert "in/a.csv may be a piece" in problem.message
+    if rest_comes:
+        leave(dw, files | {"b": range(20, 5000)})
+    else:
+        dw.execute(f"DELETE FROM dw.t WHERE {problem.fixes[0].description.split('WHERE')[1].split('. ')[0]}")
+    dw.load(load("replace"))
+    assert ids(dw) == [-1, *range(5000 if rest_comes else 20)]
+
+
+@embedded
+def test_a_copy_beside_its_original_stops_an_append(dw):
+    leave(dw, files := {"orders": range(20), "none": []})
+    dw.load(load())
+    leave(dw, files | {"orders (1)": range(20), "nothing": []})
+    assert "same bytes as in/orders.csv" in dw.refuse(load(), AMBIGUOUS).message
+    leave(dw, files | {"nothing": []})
+    assert dw.load(load()).target_rows == 20
+    leave(dw, files | {"again": range(20)})
+    assert dw.load(load("keep")).target_rows == 40

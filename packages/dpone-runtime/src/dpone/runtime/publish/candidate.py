@@ -48,8 +48,8 @@ def build_candidate(
     if copy := evolved(attempt, target, existing, staged):
         existing, extracted = copy, replace(extracted, publishable=False)
     change = strategy.change(extracted, existing, target.writer)
-    if change.updated:
-        extracted.read.on_update(extracted.checkpoint or {})
+    if change.updated or (extracted.plan.by_key and change.written < extracted.staged.rows):
+        extracted.read.on_known_keys(extracted.checkpoint or {}, change.updated)
     if extracted.publishable and (change.written or change.deleted):
         return Candidate(staged, change.written, change.deleted or 0, change.updated)
     removed = _rows_to_remove(attempt, existing.info, change)

@@ -85,9 +85,9 @@ class Read:
     usual_start: str | None = None
     # The watermark that it went by, if the source may since have given out such numbers again.
     doubted_mark: Callable[[], str | None] = lambda: None
-    # Called before a merge replaces rows. It raises if the target's may be the newer ones, and
-    # may add to the checkpoint that will be saved.
-    on_update: Callable[[Checkpoint], None] = lambda _: None
+    # Called if a merge meets keys that the target has, with the number that it would update. It
+    # raises if the target's rows may be newer, and may add to the checkpoint that will be saved.
+    on_known_keys: Callable[[Checkpoint, int], None] = lambda *_: None
 
 
 class ChangeSource(Protocol):

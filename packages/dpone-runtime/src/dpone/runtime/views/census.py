@@ -84,7 +84,7 @@ def take_census(schema: Schema, info: TableInfo, at: int, mode: str) -> Census:
     return census.model_copy(update={"digested": lasting, "values": values})
 
 
-def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str) -> bool:
+def lacks_rows(schema: Schema, table: ExistingTable, views: Views, where: str = "1") -> bool:
     """Whether a row of the last load's census is gone, which its TTL would have kept until now.
 
     If others have inserted rows, `where` must be the `earlier_rows`.

@@ -48,6 +48,13 @@ processes:
       connection_ref: warehouse
       table: {schema: web, name: visits}
       strategy: {mode: incremental_append}
+  - name: prices
+    source: {type: file, connection_ref: lake, path: prices_*.csv, options: {on_late_file: merge}}
+    sink:
+      type: clickhouse
+      connection_ref: warehouse
+      table: {schema: web, name: prices}
+      strategy: {mode: incremental_merge, unique_key: id}
   - name: takings
     source:
       type: clickhouse

@@ -116,7 +116,7 @@ class FileChanges:
         read, source = replace(read, checkpoint=lambda _: self._checkpoint()), reader.source
         if not (self._load.options.drop_archived or source.cursor or source.interval_paths):
             order = MergeOrder(reader, self._table, self._before, self._arrivals)
-            read = replace(read, on_update=order.refuse_undoing)
+            read = replace(read, on_known_keys=order.refuse_undoing)
         if self._appends and self._load.incremental and ROW_FILE in (f.name for f in fields):
             read = self._with_rewrites(replace(read, parts=self._parts()))
         if self._is_partial:

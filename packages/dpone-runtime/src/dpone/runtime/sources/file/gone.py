@@ -46,17 +46,19 @@ class GoneFiles:
     def require_interval_files(self) -> None:
         """No later run would look for an interval's files, unless this one fails.
 
-        A week's one file may be named by its first day. So a day must have a file only if most do.
+        A week's one file may be named by its first day. If another day has a file, all must.
         """
-        source, missing = self.reader.source, self.reader.unmatched
-        days = source.interval_paths or ()
-        if len(dict(INTERVAL_IN_PATH.findall(source.path))) > 1:
-            days = days[:-1]  # With both edges in it, the last path is for the whole interval.
-        gaps = sorted({*days} & {*missing})
+        source, missing = self.reader.source, {*self.reader.unmatched}
         if missing and not (self.reader.listed or any(map(self._was_loaded, missing))):
-            raise self._lacks(missing[0])
-        for path in gaps if 2 * len(gaps) < len(days) else ():
-            if not self._was_loaded(path):
+            raise self._lacks(self.reader.unmatched[0])
+        paths, edges = source.interval_paths or (), dict(INTERVAL_IN_PATH.findall(source.path))
+        # With both edges in it, the last path is for the whole interval.
+        days, whole = (
+            paths[:-1] if len(edges) > 1 else paths,
+            paths[-1:] if "end" in edges else paths[:1],
+        )
+        for path in days if {*days} - {*whole} - missing else ():
+            if path in missing and not self._was_loaded(path):
                 raise self._lacks(path)
 
     def _was_loaded(self, path: str) -> bool:

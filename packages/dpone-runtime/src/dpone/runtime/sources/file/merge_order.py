@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
 
 KEYS_REPEAT = "keys_repeat"
-"""In a checkpoint: a new file has changed rows, so a key may be in several files."""
+"""In a checkpoint: a new file has had keys of the target, so a key may be in several files."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ class MergeOrder:
     before: Mapping[str, Loaded]
     now: Arrivals
 
-    def refuse_undoing(self, checkpoint: Checkpoint) -> None:
-        """For a load that changes rows. Unless keys repeat, a correction undoes no other file."""
+    def refuse_undoing(self, checkpoint: Checkpoint, updated: int) -> None:
+        """Unless keys repeat, a correction undoes no other file."""
         read = {
             f.key: self.before.get(self.now.moved.get(f.key, f.key)) for f in self.reader.chosen
         }
-        self._refuse_older_than_gone(read)
         new = [name for name, was in read.items() if not was]
-        self._refuse_late([*read] if checkpoint.get(KEYS_REPEAT) else new)
+        if updated:
+            self._refuse_older_than_gone(read)
+            self._refuse_late([*read] if checkpoint.get(KEYS_REPEAT) else new)
         if self.before and len(new) == len(read):
             checkpoint[KEYS_REPEAT] = True
 
@@ -61,7 +62,7 @@ class MergeOrder:
             raise _refusal(
                 f"This load would change rows of {self.table}, and {late} may undo those of"
                 f" {later}, whose path has a later date or number.",
-                f"To keep the table's rows, move {late} out of source.path. To let the file that is"
+                f"If {late} is out of date, move it out of source.path. To let the file that is"
                 " loaded last win, set source.options.on_late_file to merge. To let each row"
                 " decide, set source.options.incremental_column.",
             )

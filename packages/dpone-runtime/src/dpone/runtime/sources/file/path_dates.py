@@ -1,12 +1,14 @@
 """Reads the dates and times in a file's path, or else its numbers."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
+from posixpath import splitext
 from typing import NamedTuple
 
 from dpone.runtime.sources.file.arrivals import ARCHIVE
 
-DATE_ORDERS = ("d_m_Y d-m-y", "m_d_Y m-d-y", "d_m_Y y-m-d")
+_DATE_ORDERS = ("d_m_Y d-m-y", "m_d_Y m-d-y", "d_m_Y y-m-d")
 """The ways to read `01-02-24`, each with its layouts for a long year and a short one."""
 
 _MONTHS = (
@@ -14,9 +16,12 @@ _MONTHS = (
     *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
 )
 _MONTH_NAME = re.compile(rf"(?<![a-z])(?:{'|'.join(f'({name})' for name in _MONTHS)})(?![a-z])")
+_PIECE = re.compile(r"part\W?\d+")
 _NAMED = "\0"  # It stands before the number that takes the place of a month's name.
-_LONG_ID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|(?=\d*[a-f])[\da-f]{16,}")
-_SHORT_ID = re.compile(r"(?<![\da-z])(?=[a-f]*\d+[a-f])[\da-f]{4,}(?![\da-z])")
+_ID = "\1"  # It takes the place of a random ID.
+_HEX = r"(?<![\da-z])(?=[a-f]*\d+[a-f])[\da-f]"
+_LONG_ID = re.compile(rf"[\da-f]{{8}}(-[\da-f]{{4}}){{3}}-[\da-f]{{12}}|{_HEX}{{16,}}")
+_SHORT_ID = re.compile(rf"{_HEX}{{4,}}(?![\da-z])")
 
 _YEAR, _UNPADDED = r"20[0-4]\d", r"(?<!\d)[1-9](?!\d)"
 _PARTS = {
@@ -25,17 +30,21 @@ _PARTS = {
     "m": rf"{_NAMED}?(?P<month>0[1-9]|1[0-2]|{_UNPADDED})",
     "d": rf"(?<!{_NAMED})(?P<day>0[1-9]|[12]\d|3[01]|{_UNPADDED})",
     "_": r"(?:[-_/., ]{1,2}|/[a-z]+=)?",
-    "-": r"[-_/. ]",
+    "-": rf"(?:[-_/. ]|(?={_NAMED})|(?<={_NAMED}\d\d))",
     "$": r"(?!\d)",
 }
 _BEFORE_TIME = r"(?:[-_/.:th ]|/(?:h|min)[a-z]*=|_v)?"
-_TIME = re.compile(rf"(?:{_BEFORE_TIME}(?:[0-5]\d|(?<!\d)\d)){{1,3}}(?:(?![\da-f])|(?<=\d{{6}}))")
+_TIME = re.compile(
+    rf"((?:{_BEFORE_TIME}(?:[0-5]\d|(?<!\d)\d)){{1,3}})(?:[ _]?([ap])m|(?![\da-f])|(?<=\d{{6}}))"
+)
+_WHOLE_YEAR, _LAST_NUMBER = re.compile(rf"(?<!\d){_YEAR}(?!\d)"), re.compile(r"(\d+)(?=\D*$)")
+_SIX_DIGITS = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d)(?!\d)")
 
 
 class Place(NamedTuple):
     """A file's place in its `series`, which is all that its path has before a date.
 
-    Without a date, the series is the path less its numbers.
+    Without a date, the series is the path less its year and its last number.
     """
 
     series: str
@@ -47,24 +56,43 @@ class Place(NamedTuple):
         return self.numbers[: len(other.numbers)] > other.numbers[: len(self.numbers)]
 
 
-def places_of(path: str) -> list[Place]:
-    """One for each of the `DATE_ORDERS`. An archive's folder and a random ID do not count."""
-    text = _LONG_ID.sub("id", ARCHIVE.sub("", path).lower())
-    text = _MONTH_NAME.sub(lambda name: f"{_NAMED}{name.lastindex:02}", text)
-    found: dict[str, list[re.Match[str]]] = {}
+def read_places(paths: Sequence[str]) -> list[list[Place]]:
+    """The paths' places, for each order of day, month and year."""
+    texts = [*map(_plain, paths)]
+    return [_places(texts, *order.split()) for order in _DATE_ORDERS]
 
-    def dates(*layouts: str) -> list[re.Match[str]]:
-        """In the layout that fits earliest, since the end of `05-01-2024_09-30` is no date."""
-        found.update(
-            {each: [*_pattern(each).finditer(text)] for each in layouts if each not in found}
-        )
-        fitting = filter(None, map(found.get, layouts))
-        return min(fitting, key=lambda each: each[0].start(), default=[])
 
-    return [
-        _place(text, dates("Y_m_d", long) or dates(short) or dates("Y_m$") or dates("m_Y$"))
-        for long, short in map(str.split, DATE_ORDERS)
-    ]
+def _places(texts: list[str], full: str, short: str) -> list[Place]:
+    places = {}
+    for text in texts:
+        if fitting := [dates for layout in ("Y_m_d", full) if (dates := _dates(layout, text))]:
+            places[text] = _dated(min(fitting, key=_doubt))
+    dashed = _with_dashes([text for text in texts if text not in places], short)
+    return [places.get(text) or _without_full_date(dashed.get(text, text), short) for text in texts]
+
+
+def _plain(path: str) -> str:
+    """With no archive's folder and no random ID, and with numbers for the names of months."""
+    *folders, name = path.lower().split("/")
+    folders = [each for each in folders if re.search(r"\d", each) or not ARCHIVE.search(f"{each}/")]
+    text = _LONG_ID.sub(_ID, "/".join([*folders, name]))
+    return _MONTH_NAME.sub(lambda month: f"{_NAMED}{month.lastindex:02}", text)
+
+
+def _doubt(dates: list[re.Match[str]]) -> tuple[bool, int]:
+    """`1001_20250103` and `05-01-2025_09-30` each hold two dates, but one has mixed separators."""
+    first, second = (*re.findall(r"\D+", dates[0][0]), "", "")[:2]
+    return first[:1] != second[:1], dates[0].start()
+
+
+def _with_dashes(texts: list[str], layout: str) -> dict[str, str]:
+    """Six digits are a date only if they are one in every path."""
+    dashed = {t: _SIX_DIGITS.sub(r"\1-\2-\3", t, count=1) for t in texts if _SIX_DIGITS.search(t)}
+    return dashed if all(_dates(layout, text) for text in dashed.values()) else {}
+
+
+def _dates(layout: str, text: str) -> list[re.Match[str]]:
+    return [*_pattern(layout).finditer(text)]
 
 
 @cache
@@ -72,23 +100,30 @@ def _pattern(layout: str) -> re.Pattern[str]:
     return re.compile(r"(?<!\d)" + "".join(_PARTS[part] for part in layout))
 
 
-def _place(text: str, dates: list[re.Match[str]]) -> Place:
-    if dates:
-        numbers = (number for date in dates for number in _moment(date))
-        return Place(text[: dates[0].start()], (*numbers,), dated=True)
-    text = _SHORT_ID.sub("id", text)
-    year_first = sorted(re.findall(r"\d+", text), key=lambda each: not re.fullmatch(_YEAR, each))
-    return Place(re.sub(r"\d+", _NAMED, text), (*map(int, year_first),), dated=False)
+def _dated(dates: list[re.Match[str]]) -> Place:
+    numbers = (number for date in dates for number in _moment(date))
+    return Place(dates[0].string[: dates[0].start()], (*numbers,), dated=True)
+
+
+def _without_full_date(text: str, short: str) -> Place:
+    """By a date with a short year, a month, or a number."""
+    for layout in (short, "Y_m$", "m-Y$"):
+        if dates := _dates(layout, text):
+            return _dated(dates)
+    text = _PIECE.sub("", splitext(text)[0])
+    if _ID in text or _SHORT_ID.search(text):  # A number beside it only counts a job's pieces.
+        return Place(text, (), dated=False)
+    series, last, end = [*_LAST_NUMBER.split(text), "", ""][:3]
+    years = _WHOLE_YEAR.findall(series)
+    numbers = (int(each) for each in (*years, last) if each)
+    return Place(_WHOLE_YEAR.sub("", series) + end, (*numbers,), dated=False)
 
 
 def _moment(date: re.Match[str]) -> list[int]:
     """Its year, month and day, and any time or version that follows."""
     day = date.groupdict().get("day")
-    time = day and _TIME.match(date.string, date.end())
-    parts = [
-        date["year"][-2:],
-        date["month"],
-        day,
-        *(re.findall(r"\d\d?", time[0]) if time else ()),
-    ]
-    return [int(part) for part in parts if part]
+    numbers = [int(part) for part in (date["year"][-2:], date["month"], day) if part]
+    if time := day and _TIME.match(date.string, date.end()):
+        hour, *rest = map(int, re.findall(r"\d\d?", time[1]))
+        numbers += [hour % 12 + 12 * (time[2] == "p") if time[2] else hour, *rest]
+    return numbers

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from dpone.runtime.sources.file.path_dates import Place, places_of
+from dpone.runtime.sources.file.path_dates import Place, read_places
 
 
 def find_overtaken(names: Collection[str], others: Collection[str]) -> tuple[str, str] | None:
@@ -11,7 +11,7 @@ def find_overtaken(names: Collection[str], others: Collection[str]) -> tuple[str
     if not (names and others):
         return None
     paths = [*names, *others]
-    readings = [*dict.fromkeys(zip(*map(places_of, paths), strict=True))]
+    readings = read_places(paths)
     days = [sum(place.dated and len(place.numbers) > 2 for place in each) for each in readings]
     for places, count in zip(readings, days, strict=True):
         pairs = _overtaken(names, others, dict(zip(paths, places, strict=True)))

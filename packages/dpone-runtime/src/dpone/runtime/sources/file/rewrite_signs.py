@@ -1,0 +1,133 @@
+"""The signs that a file which has gone was rewritten into others, and not archived.
+
+A rewrite shows in a file's bytes or most of its rows, if other files have them, or in the names
+that a job such as Spark's gives to its files.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from posixpath import basename, dirname
+from statistics import mode
+from typing import TYPE_CHECKING
+
+from dpone.runtime.sources.file.arrivals import in_series
+from dpone.runtime.sources.file.folder_columns import folder_values
+from dpone.runtime.sources.file.ledger import Loaded
+from dpone.runtime.sources.file.pattern import Pattern
+from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, Holders, Samples
+
+if TYPE_CHECKING:
+    from dpone.runtime.sources.file.reader import FileReader
+
+_REPEATED = "+"
+# Spark's and Trino's names have a job's ID. Other writers' are just random, as uploads' may be.
+_OF_A_JOB = re.compile(r"part-\d+-(tid-|[0-9a-f]{8}-)|\d{8}_\d{6}_\d{5}_[0-9a-z]{5}")
+_RANDOM = re.compile(r"(?=\d*[a-f])[0-9a-f]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
+
+
+@dataclass(frozen=True)
+class Signs:
+    """Each kind yields files that are `gone`, with what shows that they were rewritten.
+
+    Some have `just_gone`, since the last load. `rows` counts a file's rows.
+    """
+
+    reader: "FileReader"
+    ledger: Mapping[str, Loaded]
+    gone: Mapping[str, list[str]]
+    """Each with its sample, in which `by_rows` marks the rows that have come again."""
+    just_gone: Collection[str]
+    rows: Callable[[str], int]
+
+    def by_names(self) -> Iterator[tuple[str, str]]:
+        """A job that overwrites a folder gives its files new, generated names."""
+        ledger, source = self.ledger, self.reader.source
+        # A file that a narrower path leaves out may still be there.
+        patterns = [Pattern(path) for path in source.interval_paths or (source.path,)]
+        olds = [n for n in self.gone if _is_generated(n) and any(p.matches(n) for p in patterns)]
+        folders = {*map(dirname, olds)}
+        there = [file.key for file in self.reader.listed if dirname(file.key) in folders]
+        there.sort(key=lambda name: ledger[name].loaded_at)
+        latest = {dirname(name): name for name in there if _is_generated(name) and self.rows(name)}
+        for old in olds:
+            name = latest.get(dirname(old))
+            if name and ledger[name].loaded_at > ledger[old].loaded_at:
+                yield old, f"a job may have written {name} in its place"
+
+    def by_bytes(self) -> Iterator[tuple[str, str]]:
+        """The table's rows may have been edited since, and then only the bytes are the same."""
+        there = {self.ledger[file.key].checksum: file.key for file in self.reader.listed}
+        copies = Counter(loaded.checksum for loaded in self.ledger.values())
+        for old in self.gone:
+            checksum = self.ledger[old].checksum
+            name = there.get(checksum)
+            if name and not self._is_equal_delivery(old, name, recurs=copies[checksum] > 2):
+                yield old, f"{name} has the same bytes"
+
+    def by_rows(self, staged: Holders, held: Holders) -> Iterator[tuple[str, str]]:
+        """From the files that have each sampled row, among the `staged` and in the target."""
+        holders = {row: [*names] for row, names in staged.items()}
+        for row, names in held.items():
+            if there := self.reader.unread.intersection(names):
+                holders.setdefault(row, []).extend(there)
+        recurring = {row for row, names in held.items() if len({*names, *staged.get(row, ())}) > 2}
+        repeated = defaultdict[str, dict[str, bool]](dict)
+        for old, sample in self.gone.items():
+            found = {row: _likeliest(old, holders[row]) for row in sample if row in holders}
+            near = {row for row, name in found.items() if same_partition(old, name)}
+            if found and len(found) + sample.count(_REPEATED) > len(sample) / 2:
+                recurs = 2 * len(recurring.intersection(found)) >= len(found)
+                repeated[mode(found.values())][old] = recurs
+            elif near and self.rows(old) >= SAMPLE_ROWS:  # More of it may come in later runs.
+                sample[:] = (_REPEATED if row in near else row for row in sample)
+        for name, olds in repeated.items():
+            combined = len(olds) > 1 and sum(map(self.rows, olds)) <= self.rows(name)
+            for old, recurs in olds.items():
+                if combined or not self._is_equal_delivery(old, name, recurs=recurs):
+                    yield old, f"{name} repeats its rows"
+
+    def pieces(self, arriving: Samples, held: Holders) -> Iterator[tuple[str, str]]:
+        """Each with a new file that has nothing but rows of files which have gone.
+
+        The first pieces of a split have too few of a file's rows to show in its own sample.
+        """
+        for name, sample in arriving.items():
+            origins = [{*held.get(row, ())} - {name} for row in sample]
+            olds = [old for each in origins if len(each) == 1 for old in each if old in self.gone]
+            if len(olds) == SAMPLE_ROWS:
+                yield from ((old, name) for old in olds if same_partition(old, name))
+
+    def _is_equal_delivery(self, old: str, name: str, *, recurs: bool) -> bool:
+        """Rows can come again in another partition, and a few of them in a series.
+
+        That is no move if a third file has them too, or if the two files' times are far apart.
+        """
+        is_small = self.rows(old) < SAMPLE_ROWS
+        if same_partition(old, name) and not (is_small and in_series(old, name)):
+            return False
+        return recurs or name in self._settled or (is_small and old not in self.just_gone)
+
+    @cached_property
+    def _settled(self) -> set[str]:
+        """The files that are there, and that were loaded before the latest ones."""
+        times = {name: self.ledger[name].loaded_at for name in self.reader.unread}
+        latest = max(times.values(), default="")
+        return {name for name, time in times.items() if time < latest}
+
+
+def same_partition(name: str, other: str) -> bool:
+    """Whether the `key=value` folders that both paths have agree."""
+    theirs = folder_values(other)
+    return all(theirs.get(key, value) == value for key, value in folder_values(name).items())
+
+
+def _likeliest(old: str, holders: list[str]) -> str:
+    return max(holders, key=lambda name: (same_partition(old, name), name))
+
+
+def _is_generated(path: str) -> bool:
+    name = basename(path)
+    return bool(_OF_A_JOB.match(name) or (_RANDOM.search(name) and folder_values(path)))
