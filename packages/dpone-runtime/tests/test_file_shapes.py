@@ -364,10 +364,20 @@ def test_amounts_that_are_marked_as_text_stay_text_and_say_so(load, content, opt
     assert [str(says) in warning for warning in load.warnings] == [True] * bool(says), load.warnings
 
 
-def test_totals_are_summed_over_all_the_blocks_of_a_file(load, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 64)
-    with pytest.raises(DponeError, match=r"line 302.* row of totals"):
-        load("n,v" + " / a,2" * 300 + " / Total,600")
+@pytest.mark.parametrize(
+    ("end", "line"),
+    [
+        (" / Total,600", 302),
+        (" / Total,600 / Printed,", 302),
+        (" / a Total,600" + " / b,1" * 200 + " / b Total,200 / Total,800", 503),
+    ],
+    ids=["last", "footer", "groups"],
+)
+def test_totals_are_summed_over_all_the_blocks_of_a_file(load, monkeypatch, end, line):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 500)
+    with pytest.raises(DponeError, match=rf"line {line}.* row of totals"):
+        load("n,v" + " / a,2" * 300 + end)
+    assert len(load("n,v" + " / a,3" * 300 + " / Total Wine,600")["v"]) == 301
 
 
 def test_an_error_in_a_workbook_is_not_taken_for_a_blank(load):

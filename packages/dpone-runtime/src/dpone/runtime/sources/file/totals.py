@@ -31,6 +31,8 @@ _STEMS = tuple(
 )
 _ROUNDING = 1e-4  # A report rounds each row, and its total apart.
 _MOST_GROUPS = 50
+_LAST_ROWS = 10  # A footer may follow the totals.
+_LARGE_GROUP = 100  # Fewer rows may add up by chance.
 
 
 def refusing_totals(
@@ -38,17 +40,19 @@ def refusing_totals(
 ) -> Iterator[Cells]:
     """The same blocks. A label alone may be a name, so a number must also be its column's sum.
 
-    Subtotals show early, so only each file's first block is searched for them.
+    Small groups show early, and a large one ends the file. So only its first block and its last
+    rows are searched.
     """
     if source.keep_totals or any(re.search(_LABEL, text) for text in source.null_values or ()):
         yield from blocks
         return
+    first: Cells | None = None
     last: Cells | None = None
     for cells in chain(blocks, [None]):
         if not (cells and last and cells.file == last.file):
-            if last and _label(last) and (name := _summed(read_again(last.file), source.decimal)):
-                raise _refusal(last, last.size - 1, name)
-            if cells and cells.tabular:
+            if last and (column := _label(last) if last is first else _labelled_end(last)):
+                _refuse_sums(last, read_again(last.file), column, source.decimal)
+            if (first := cells) and cells.tabular:
                 _refuse_subtotals(cells, source.decimal)
         if last := cells:
             yield last
@@ -82,7 +86,7 @@ def _marked_rows(cells: Cells) -> Iterator[list[int]]:
     for values in columns:
         text = text_bytes(values).lower()
         if any(stem in text for stem in _STEMS):
-            yield pc.indices_nonzero(pc.match_substring_regex(values, _LABEL)).to_pylist()
+            yield _labels(values)
     if columns and 0 < 2 * columns[0].null_count < cells.size:
         rows = pc.indices_nonzero(columns[0].is_null())[: _MOST_GROUPS + 1].to_pylist()
         if all(NUMBER.fullmatch(text.strip()) for each in columns for text in _texts(each, rows)):
@@ -113,23 +117,39 @@ def _numbers(cells: Cells, name: str, decimal: str | None) -> pa.DoubleArray:
 
 def _label(cells: Cells) -> str | None:
     """Under numbers or dates, a label is left to the column's type, which may be declared text."""
-    for values in cells.columns.values() if cells.tabular else ():
-        if TOTAL.fullmatch(text := values[-1].as_py() or ""):
+    for name, values in cells.columns.items() if cells.tabular else ():
+        if TOTAL.fullmatch(values[-1].as_py() or ""):
             first = (values[0].as_py() or "").strip()
-            return None if NUMBER.fullmatch(first) or DATE.fullmatch(first) else text
+            return None if NUMBER.fullmatch(first) or DATE.fullmatch(first) else name
     return None
 
 
-def _summed(blocks: Iterable[Cells], decimal: str | None) -> str | None:
-    sums, ends, rows = defaultdict[str, float](float), dict[str, float | None](), 0
+def _labelled_end(cells: Cells) -> str | None:
+    """The column with a label in the last rows of a file that is larger than a block."""
+    columns = cells.columns.items() if cells.tabular else ()
+    return next((name for name, values in columns if _labels(values[-_LAST_ROWS:])), None)
+
+
+def _labels(values: pa.StringArray) -> list[int]:
+    return list(pc.indices_nonzero(pc.match_substring_regex(values, _LABEL)).to_pylist())
+
+
+def _refuse_sums(last: Cells, blocks: Iterable[Cells], column: str, decimal: str | None) -> None:
+    """A label in the last rows may stand by the sum of all rows, or of those since the last one."""
+    sums, rows = defaultdict[str, float](float), 0
+    marks = defaultdict[str, list[tuple[int, float, float]]](lambda: [(-1, 0, 0)])
     for cells in (each for each in blocks if each.size):
-        rows += cells.size
+        labels = _labels(cells.columns[column])[-_LAST_ROWS - 1 :]
         for name in cells.columns:
-            numbers = _numbers(cells, name, decimal)
-            sums[name] += pc.sum(numbers).as_py() or 0
-            ends[name] = numbers[-1].as_py()
-    for name, end in ends.items():
-        # Two rows are often equal by chance.
-        if end and rows > 2 and math.isclose(sums[name] - end, end, rel_tol=_ROUNDING):
-            return name
-    return None
+            numbers = _numbers(cells, name, decimal).fill_null(0).to_numpy()
+            running = sums[name] + numbers.cumsum()
+            marks[name] += [(rows + row, numbers[row], running[row]) for row in labels]
+            sums[name] = running[-1]
+        rows += cells.size
+    for name, each in marks.items():
+        for (start, _, before), (row, value, running) in pairwise(each):
+            # Two rows are often equal by chance.
+            above = [running] * (row > 1) + [running - before] * (row - start > _LARGE_GROUP)
+            is_sum = any(math.isclose(total - value, value, rel_tol=_ROUNDING) for total in above)
+            if value and is_sum and rows - row <= min(_LAST_ROWS, last.size):
+                raise _refusal(last, last.size - (rows - row), name)
