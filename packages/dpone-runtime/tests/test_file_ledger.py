@@ -394,6 +394,15 @@ def test_an_interval_fails_until_its_files_have_come(dw):
 
 
 @embedded
+def test_weekly_files_leave_no_gap_in_a_longer_interval(dw):
+    put(dw, **dict.fromkeys(["01", "08", "22"], "id / 1"))
+    load = append(file("in/{interval_start:%d}.csv"))
+    dw.refuse(load, "DPONE_FILE_NOT_FOUND", interval=days(1, 29))
+    put(dw, **{"15": "id / 1"})
+    assert dw.load(load, interval=days(1, 29)).target_rows == 4
+
+
+@embedded
 @pytest.mark.parametrize(
     ("end", "names"),
     [

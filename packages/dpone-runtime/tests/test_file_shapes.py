@@ -377,6 +377,8 @@ def test_totals_are_summed_over_all_the_blocks_of_a_file(load, monkeypatch, end,
     monkeypatch.setattr(files, "BLOCK_BYTES", 500)
     with pytest.raises(DponeError, match=rf"line {line}.* row of totals"):
         load("n,v" + " / a,2" * 300 + end)
+    with pytest.raises(DponeError, match="row of totals"):
+        load("n,m,v" + " / a,x,2" * 300 + " / Paste Total,x,2 / ,Total,602")
     assert len(load("n,v" + " / a,3" * 300 + " / Total Wine,600")["v"]) == 301
 
 

@@ -258,6 +258,8 @@ def test_snapshots_that_are_kept_for_a_while_are_no_rewrite(dw, name, size):
         leave(dw, {name: days[name] for name in [*days][max(day - 1, 0) : day + 1]})
         dw.load(load())
     assert ids(dw) == sorted(value for values in days.values() for value in values)
+    leave(dw, {f"{name.format(0)}_again": days[name.format(0)]})
+    assert name.format(0) in dw.refuse(load(), AMBIGUOUS).message
 
 
 @embedded
@@ -268,6 +270,8 @@ def test_two_days_may_be_equal_by_chance(dw, kept, days):
     for day in range(len(days)):
         leave(dw, {f"day={n}/a": days[n] for n in range(max(day + 1 - kept, 0), day + 1)})
         dw.load(load())
+    for _ in range(2):
+        dw.load(load(lineage="minimal"))
     assert len(ids(dw)) == sum(map(len, days))
 
 
@@ -284,13 +288,15 @@ def test_a_first_piece_stops_a_run_and_deletes_nothing(dw, rest_comes):
     if rest_comes:
         leave(dw, files | {"b": range(20, 5000)})
     else:
-        dw.execute(f"DELETE FROM dw.t WHERE {problem.fixes[0].description.split('WHERE')[1].split('. ')[0]}")
+        dw.execute(f"DELETE FROM dw.t WHERE {problem.fixes[0].description.split('WHERE')[1][:-1]}")
     dw.load(load("replace"))
     assert ids(dw) == [-1, *range(5000 if rest_comes else 20)]
 
 
 @embedded
 def test_a_copy_beside_its_original_stops_an_append(dw):
+    leave(dw, {"orders (1)": range(20), "orders (2)": range(20)})
+    dw.refuse(load(), AMBIGUOUS)
     leave(dw, files := {"orders": range(20), "none": []})
     dw.load(load())
     leave(dw, files | {"orders (1)": range(20), "nothing": []})

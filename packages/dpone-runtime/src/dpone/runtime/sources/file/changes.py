@@ -134,14 +134,13 @@ class FileChanges:
 
     def _with_rewrites(self, read: Read) -> Read:
         load, ledger = self._load, self._arrivals.ledger
-        if load.replaces or ROW_FILE not in load.columns:
-            return read
         sink, owner = self._scan.step.target, self._reader.owner
-        if not self._before and read.parts:  # The ledger was lost, but the table has the names.
+        # If the ledger was lost, the table still has the names.
+        if read.parts and not (self._before or load.replaces):
             for held in self._rows_by_file().keys() - {*read.parts.names, *read.parts.aliases}:
                 if held and held.startswith(owner):
                     ledger.setdefault(held.removeprefix(owner), Loaded("", "", "", "", ""))
-        rewrites = Rewrites(self._reader, load, sink, ledger, self._read_as)
+        rewrites = Rewrites(self._reader, load, sink, self._before, ledger, self._read_as)
         stamp = read.stamp + "".join(rewrites.unsampled)
         return replace(read, stamp=stamp, superseded=rewrites.to_replace)
 

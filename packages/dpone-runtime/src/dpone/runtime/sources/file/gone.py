@@ -46,18 +46,19 @@ class GoneFiles:
     def require_interval_files(self) -> None:
         """No later run would look for an interval's files, unless this one fails.
 
-        A week's one file may be named by its first day. If another day has a file, all must.
+        Each day must have a file, unless they come at longer steps, as a week's one file does.
         """
         source, missing = self.reader.source, {*self.reader.unmatched}
         if missing and not (self.reader.listed or any(map(self._was_loaded, missing))):
             raise self._lacks(self.reader.unmatched[0])
         paths, edges = source.interval_paths or (), dict(INTERVAL_IN_PATH.findall(source.path))
         # With both edges in it, the last path is for the whole interval.
-        days, whole = (
-            paths[:-1] if len(edges) > 1 else paths,
-            paths[-1:] if "end" in edges else paths[:1],
-        )
-        for path in days if {*days} - {*whole} - missing else ():
+        days = paths[:-1] if len(edges) > 1 else paths
+        if _is_regular(
+            [path not in missing for path in (days if "start" in edges else days[::-1])]
+        ):
+            return
+        for path in days:
             if path in missing and not self._was_loaded(path):
                 raise self._lacks(path)
 
@@ -72,3 +73,11 @@ class GoneFiles:
             " as a pattern with a *, and set sink.strategy.allow_empty: true.",
             stage="read",
         )
+
+
+def _is_regular(has_file: list[bool]) -> bool:
+    """Whether files are evenly spaced from the first period on. Two could be so by chance."""
+    found = [number for number, has in enumerate(has_file) if has]
+    step = found[1] if found[1:] else len(has_file)
+    is_even = not found or found == [*range(0, len(has_file), step)]
+    return is_even and (len(found) != 2 or len(has_file) == 2 * step > 4)

@@ -61,7 +61,7 @@ class MergeOrder:
             late, later = pair
             raise _refusal(
                 f"This load would change rows of {self.table}, and {late} may undo those of"
-                f" {later}, whose path has a later date or number.",
+                f" {later}, whose path seems to have a later date or number.",
                 f"If {late} is out of date, move it out of source.path. To let the file that is"
                 " loaded last win, set source.options.on_late_file to merge. To let each row"
                 " decide, set source.options.incremental_column.",

@@ -18,7 +18,7 @@ _MONTHS = (
 _MONTH_NAME = re.compile(rf"(?<![a-z])(?:{'|'.join(f'({name})' for name in _MONTHS)})(?![a-z])")
 _PIECE = re.compile(r"part\W?\d+")
 _NAMED = "\0"  # It stands before the number that takes the place of a month's name.
-_ID = "\1"  # It takes the place of a random ID.
+_ID = "\1"  # It takes the place of a random ID, or of the number in a series.
 _HEX = r"(?<![\da-z])(?=[a-f]*\d+[a-f])[\da-f]"
 _LONG_ID = re.compile(rf"[\da-f]{{8}}(-[\da-f]{{4}}){{3}}-[\da-f]{{12}}|{_HEX}{{16,}}")
 _SHORT_ID = re.compile(rf"{_HEX}{{4,}}(?![\da-z])")
@@ -30,13 +30,12 @@ _PARTS = {
     "m": rf"{_NAMED}?(?P<month>0[1-9]|1[0-2]|{_UNPADDED})",
     "d": rf"(?<!{_NAMED})(?P<day>0[1-9]|[12]\d|3[01]|{_UNPADDED})",
     "_": r"(?:[-_/., ]{1,2}|/[a-z]+=)?",
-    "-": rf"(?:[-_/. ]|(?={_NAMED})|(?<={_NAMED}\d\d))",
+    "-": rf"(?:[-_/. ]|(?={_NAMED}))",
     "$": r"(?!\d)",
 }
 _BEFORE_TIME = r"(?:[-_/.:th ]|/(?:h|min)[a-z]*=|_v)?"
-_TIME = re.compile(
-    rf"((?:{_BEFORE_TIME}(?:[0-5]\d|(?<!\d)\d)){{1,3}})(?:[ _]?([ap])m|(?![\da-f])|(?<=\d{{6}}))"
-)
+_AFTER_TIME = r"[ _]?([ap])m|(?:z|h|utc)?(?![\da-z])|(?<=\d{6})"
+_TIME = re.compile(rf"((?:{_BEFORE_TIME}(?:[0-5]\d|(?<!\d)\d)){{1,3}})(?:{_AFTER_TIME})")
 _WHOLE_YEAR, _LAST_NUMBER = re.compile(rf"(?<!\d){_YEAR}(?!\d)"), re.compile(r"(\d+)(?=\D*$)")
 _SIX_DIGITS = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d)(?!\d)")
 
@@ -45,11 +44,12 @@ class Place(NamedTuple):
     """A file's place in its `series`, which is all that its path has before a date.
 
     Without a date, the series is the path less its year and its last number.
+    `fit` is 0 for no date, 1 for a month, 2 for a day with mixed separators, and else 3.
     """
 
     series: str
     numbers: tuple[int, ...]
-    dated: bool
+    fit: int
 
     def is_after(self, other: "Place") -> bool:
         """A month is neither before nor after one of its days."""
@@ -66,7 +66,7 @@ def _places(texts: list[str], full: str, short: str) -> list[Place]:
     places = {}
     for text in texts:
         if fitting := [dates for layout in ("Y_m_d", full) if (dates := _dates(layout, text))]:
-            places[text] = _dated(min(fitting, key=_doubt))
+            places[text] = _dated(min(fitting, key=lambda each: (-_fit(each[0]), each[0].start())))
     dashed = _with_dashes([text for text in texts if text not in places], short)
     return [places.get(text) or _without_full_date(dashed.get(text, text), short) for text in texts]
 
@@ -76,13 +76,18 @@ def _plain(path: str) -> str:
     *folders, name = path.lower().split("/")
     folders = [each for each in folders if re.search(r"\d", each) or not ARCHIVE.search(f"{each}/")]
     text = _LONG_ID.sub(_ID, "/".join([*folders, name]))
-    return _MONTH_NAME.sub(lambda month: f"{_NAMED}{month.lastindex:02}", text)
+    return _MONTH_NAME.sub(_as_number, text)
 
 
-def _doubt(dates: list[re.Match[str]]) -> tuple[bool, int]:
+def _as_number(month: re.Match[str]) -> str:
+    before_digit = month.string[month.end() : month.end() + 1].isdigit()
+    return f"{_NAMED}{month.lastindex:02}{'-' * before_digit}"
+
+
+def _fit(date: re.Match[str]) -> int:
     """`1001_20250103` and `05-01-2025_09-30` each hold two dates, but one has mixed separators."""
-    first, second = (*re.findall(r"\D+", dates[0][0]), "", "")[:2]
-    return first[:1] != second[:1], dates[0].start()
+    first, second = (*re.findall(r"\D+", date[0]), "", "")[:2]
+    return 2 + (first[:1] == second[:1]) if "day" in date.groupdict() else 1
 
 
 def _with_dashes(texts: list[str], layout: str) -> dict[str, str]:
@@ -102,7 +107,7 @@ def _pattern(layout: str) -> re.Pattern[str]:
 
 def _dated(dates: list[re.Match[str]]) -> Place:
     numbers = (number for date in dates for number in _moment(date))
-    return Place(dates[0].string[: dates[0].start()], (*numbers,), dated=True)
+    return Place(dates[0].string[: dates[0].start()], (*numbers,), _fit(dates[0]))
 
 
 def _without_full_date(text: str, short: str) -> Place:
@@ -112,11 +117,11 @@ def _without_full_date(text: str, short: str) -> Place:
             return _dated(dates)
     text = _PIECE.sub("", splitext(text)[0])
     if _ID in text or _SHORT_ID.search(text):  # A number beside it only counts a job's pieces.
-        return Place(text, (), dated=False)
+        return Place(text, (), fit=0)
     series, last, end = [*_LAST_NUMBER.split(text), "", ""][:3]
     years = _WHOLE_YEAR.findall(series)
     numbers = (int(each) for each in (*years, last) if each)
-    return Place(_WHOLE_YEAR.sub("", series) + end, (*numbers,), dated=False)
+    return Place(_WHOLE_YEAR.sub("", series) + _ID + end, (*numbers,), fit=0)
 
 
 def _moment(date: re.Match[str]) -> list[int]:
@@ -124,6 +129,6 @@ def _moment(date: re.Match[str]) -> list[int]:
     day = date.groupdict().get("day")
     numbers = [int(part) for part in (date["year"][-2:], date["month"], day) if part]
     if time := day and _TIME.match(date.string, date.end()):
-        hour, *rest = map(int, re.findall(r"\d\d?", time[1]))
+        hour, *rest = map(int, re.findall(r"[0-5]\d|\d", time[1]))
         numbers += [hour % 12 + 12 * (time[2] == "p") if time[2] else hour, *rest]
     return numbers

@@ -12,10 +12,10 @@ def find_overtaken(names: Collection[str], others: Collection[str]) -> tuple[str
         return None
     paths = [*names, *others]
     readings = read_places(paths)
-    days = [sum(place.dated and len(place.numbers) > 2 for place in each) for each in readings]
-    for places, count in zip(readings, days, strict=True):
+    fits = [sum(place.fit for place in each) for each in readings]
+    for places, fit in zip(readings, fits, strict=True):
         pairs = _overtaken(names, others, dict(zip(paths, places, strict=True)))
-        if count == max(days) and (pair := next(pairs, None)):
+        if fit == max(fits) and (pair := next(pairs, None)):
             return pair
     return None
 
@@ -31,13 +31,13 @@ def _overtaken(
     for name in sorted(others, key=lambda name: (places[name].numbers, name)):
         latest[places[name].series] = name
         days[places[name].series].add(places[name].numbers[:3])
-    dated = [(places[name], name) for name in latest.values() if places[name].dated]
+    dated = [(places[name], name) for name in latest.values() if places[name].fit]
     dated.sort(key=lambda each: each[0].numbers, reverse=True)
     for name in names:
         own = places[name]
         if own.series in latest and places[latest[own.series]].is_after(own):
             yield name, latest[own.series]
-        for place, other in dated if own.dated else ():
+        for place, other in dated if own.fit else ():
             if place.numbers <= own.numbers:
                 break
             if place.is_after(own) and days[own.series].isdisjoint(days[place.series]):

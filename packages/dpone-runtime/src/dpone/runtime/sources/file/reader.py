@@ -73,11 +73,6 @@ class FileReader:
         return FileChanges(self, scan, load)
 
     @cached_property
-    def unread(self) -> frozenset[str]:
-        """The names of the files that are listed and not chosen. For use once they are chosen."""
-        return frozenset(file.key for file in self.listed) - {file.key for file in self.chosen}
-
-    @cached_property
     def format(self) -> Format:
         """The files' one format, with TSV as a kind of CSV."""
         formats = {self.source.format or file.format(): file for file in self._members}

@@ -32,15 +32,18 @@ _RANDOM = re.compile(r"(?=\d*[a-f])[0-9a-f]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
 class Signs:
     """Each kind yields files that are `gone`, with what shows that they were rewritten.
 
-    Some have `just_gone`, since the last load. `rows` counts a file's rows.
+    Some have `just_gone`, since the load that left the ledger `before`. `rows` counts a file's
+    rows. `equal` has the files whose rows came again in an equal delivery, and gains more.
     """
 
     reader: "FileReader"
+    before: Mapping[str, Loaded]
     ledger: Mapping[str, Loaded]
     gone: Mapping[str, list[str]]
     """Each with its sample, in which `by_rows` marks the rows that have come again."""
     just_gone: Collection[str]
     rows: Callable[[str], int]
+    equal: set[str]
 
     def by_names(self) -> Iterator[tuple[str, str]]:
         """A job that overwrites a folder gives its files new, generated names."""
@@ -70,13 +73,15 @@ class Signs:
     def by_rows(self, staged: Holders, held: Holders) -> Iterator[tuple[str, str]]:
         """From the files that have each sampled row, among the `staged` and in the target."""
         holders = {row: [*names] for row, names in staged.items()}
+        unread = {f.key for f in self.reader.listed} - {f.key for f in self.reader.chosen}
         for row, names in held.items():
-            if there := self.reader.unread.intersection(names):
+            if there := unread.intersection(names):
                 holders.setdefault(row, []).extend(there)
         recurring = {row for row, names in held.items() if len({*names, *staged.get(row, ())}) > 2}
         repeated = defaultdict[str, dict[str, bool]](dict)
         for old, sample in self.gone.items():
-            found = {row: _likeliest(old, holders[row]) for row in sample if row in holders}
+            among = staged if old in self.equal else holders  # The others have been judged.
+            found = {row: _likeliest(old, among[row]) for row in sample if row in among}
             near = {row for row, name in found.items() if same_partition(old, name)}
             if found and len(found) + sample.count(_REPEATED) > len(sample) / 2:
                 recurs = 2 * len(recurring.intersection(found)) >= len(found)
@@ -108,12 +113,15 @@ class Signs:
         is_small = self.rows(old) < SAMPLE_ROWS
         if same_partition(old, name) and not (is_small and in_series(old, name)):
             return False
-        return recurs or name in self._settled or (is_small and old not in self.just_gone)
+        if recurs or name in self._settled or (is_small and old not in self.just_gone):
+            self.equal.add(old)
+        return old in self.equal
 
     @cached_property
     def _settled(self) -> set[str]:
         """The files that are there, and that were loaded before the latest ones."""
-        times = {name: self.ledger[name].loaded_at for name in self.reader.unread}
+        known = self.before.keys() & {file.key for file in self.reader.listed}
+        times = {name: self.before[name].loaded_at for name in known}
         latest = max(times.values(), default="")
         return {name for name, time in times.items() if time < latest}
 

@@ -1,5 +1,6 @@
 """Keeps an append from holding a file's rows twice, because they have come under another name."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,22 +25,25 @@ from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows, digest
 if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
 
-_KEPT = "kept"
+_KEPT, _EQUAL = "kept", "="
 _SHOWN = 3
+_NUMBERED_COPY = re.compile(r"\(\d+\)")
 _OR_KEEP = "If each file is a delivery of its own, set source.options.on_rewrite to keep."
 
 
 @dataclass(frozen=True)
 class Rewrites:
-    """Changes the `ledger` that the load will save.
+    """Changes the `ledger` that the load will save. `before` is the last load's.
 
     When a file goes, the ledger takes a sample of its rows, so that later runs need not scan them.
-    A sample starts with `read_as`, since other options give other rows.
+    A sample starts with `read_as`, since other options give other rows. `_EQUAL` follows that
+    once an equal delivery has been seen.
     """
 
     reader: "FileReader"
     load: Destination
     sink: Target
+    before: Mapping[str, Loaded]
     ledger: dict[str, Loaded]
     read_as: str
 
@@ -79,8 +83,9 @@ class Rewrites:
             raise _refusal(
                 f"{old} is loaded but is no longer found, and {pieces[old]} may be a piece of it."
                 f" If so, {self.sink.table} would hold those rows twice.",
-                "Run again when the other pieces have come. If none will, delete the rows WHERE"
-                f" {ROW_FILE} = {sql.literal(owner + old)}. {_OR_KEEP}",
+                f"If {pieces[old]} only repeats rows, move it out of source.path. If more pieces"
+                f" will come, run again then. {_OR_KEEP} To give up all {rows(old):,} old rows,"
+                f" delete them WHERE {ROW_FILE} = {sql.literal(owner + old)}.",
             )
         for old in found:
             del self.ledger[old]
@@ -89,6 +94,8 @@ class Rewrites:
     @cached_property
     def _gone(self) -> list[str]:
         """A run does not list the files of other intervals, so those may be there."""
+        if self.load.replaces or ROW_FILE not in self.load.columns:
+            return []
         intervals = [Pattern(path) for path in self.reader.source.interval_paths or ()]
         return [
             name
@@ -110,26 +117,34 @@ class Rewrites:
         arriving = new.sample([file.key for file in self.reader.chosen])
         staged = new.holders(digests_of(samples, arriving)) if arriving else {}
         held = target.holders_like(staged, new)
-        if self.reader.unread:  # New files may have been loaded while the old ones were there.
+        # The new files may have been loaded while the old ones were still there.
+        if len(self.reader.chosen) < len(self.reader.listed):
             held |= target.holders_like(digests_of(taken), target, [*taken])
-        signs = Signs(self.reader, self.ledger, samples, {*self.unsampled}, rows)
+        went, mark = {*self.unsampled}, len(self.read_as)
+        equal = {name for name in samples if self.ledger[name].version.startswith(_EQUAL, mark)}
+        signs = Signs(self.reader, self.before, self.ledger, samples, went, rows, equal)
         every = chain(signs.by_names(), signs.by_rows(staged, held), signs.by_bytes())
         found = {old: sign for old, sign in every if rows(old)}
-        self._note({name: " ".join([self.read_as, *each]) for name, each in samples.items()})
+        for name, sample in samples.items():
+            self._note({name: " ".join([self.read_as + _EQUAL * (name in equal), *sample])})
         return found, dict(signs.pieces(arriving, held))
 
     def _refuse_copies(self, new: FileRows) -> None:
         """As a browser saves `orders (1).csv` beside `orders.csv`."""
-        there = {self.ledger[name].checksum: name for name in sorted(self.reader.unread)}
-        counts = cache(new.counts)
-        for name in (file.key for file in self.reader.chosen):
-            twin = there.get(self.ledger[name].checksum)
-            if not twin or in_series(twin, name) or not same_partition(twin, name):
+        names = [file.key for file in self.reader.listed]
+        names.sort(key=lambda name: (name not in self.before, len(name), name))
+        originals, counts = dict[str, str](), cache(new.counts)
+        for name in names:
+            twin = originals.setdefault(self.ledger[name].checksum, name)
+            if twin == name or name in self.before or not same_partition(twin, name):
+                continue
+            if in_series(twin, name) and not _NUMBERED_COPY.search(name):
                 continue
             if counts().get(self.reader.owner + name, 0) >= SAMPLE_ROWS:
                 raise _refusal(
-                    f"{name} has the same bytes as {twin}, whose rows {self.sink.table} has.",
-                    f"Move one of them out of source.path. {_OR_KEEP}",
+                    f"{name} has the same bytes as {twin}, so {self.sink.table} would hold their"
+                    " rows twice.",
+                    f"Move {name} out of source.path. {_OR_KEEP}",
                 )
 
 

@@ -50,8 +50,9 @@ def refusing_totals(
     last: Cells | None = None
     for cells in chain(blocks, [None]):
         if not (cells and last and cells.file == last.file):
-            if last and (column := _label(last) if last is first else _labelled_end(last)):
-                _refuse_sums(last, read_again(last.file), column, source.decimal)
+            if last and last.tabular:
+                for column in _label(last) if last is first else _labelled_end(last):
+                    _refuse_sums(last, read_again(last.file), column, source.decimal)
             if (first := cells) and cells.tabular:
                 _refuse_subtotals(cells, source.decimal)
         if last := cells:
@@ -115,19 +116,18 @@ def _numbers(cells: Cells, name: str, decimal: str | None) -> pa.DoubleArray:
     return pc.if_else(is_number, texts, None).cast(pa.float64())
 
 
-def _label(cells: Cells) -> str | None:
+def _label(cells: Cells) -> list[str]:
     """Under numbers or dates, a label is left to the column's type, which may be declared text."""
-    for name, values in cells.columns.items() if cells.tabular else ():
+    for name, values in cells.columns.items():
         if TOTAL.fullmatch(values[-1].as_py() or ""):
             first = (values[0].as_py() or "").strip()
-            return None if NUMBER.fullmatch(first) or DATE.fullmatch(first) else name
-    return None
+            return [] if NUMBER.fullmatch(first) or DATE.fullmatch(first) else [name]
+    return []
 
 
-def _labelled_end(cells: Cells) -> str | None:
-    """The column with a label in the last rows of a file that is larger than a block."""
-    columns = cells.columns.items() if cells.tabular else ()
-    return next((name for name, values in columns if _labels(values[-_LAST_ROWS:])), None)
+def _labelled_end(cells: Cells) -> list[str]:
+    """The columns with a label in the last rows of a file that is larger than a block."""
+    return [name for name, values in cells.columns.items() if _labels(values[-_LAST_ROWS:])]
 
 
 def _labels(values: pa.StringArray) -> list[int]:
