@@ -74,7 +74,8 @@ def test_a_detached_partition_stops_a_run_until_it_is_back(dw, full_refresh):
     dw.execute("ALTER TABLE dw.t DETACH PARTITION 1")
     problem = dw.refuse(by_id(dw, 7), "DPONE_DETACHED_PARTS", full_refresh=full_refresh)
     dw.execute(remedies(problem)[0])
-    assert dw.load(by_id(dw, 7)).rows_written == 1
+    report = dw.load(by_id(dw, 7))  # An attached part looks like another writer's insert.
+    assert (report.rows_read, report.rows_written) == (7, 1)
     assert dw.rows("id") == list("0123456")
 
 

@@ -129,7 +129,9 @@ def test_a_merge_never_lets_an_old_file_undo_a_later_one_that_has_gone(dw):
 
 
 @embedded
-@pytest.mark.parametrize("name", ["a_2025-01-0{}", "a_0{}.01.2025", "batch_{}"])
+@pytest.mark.parametrize(
+    "name", ["a_2025-01-0{}", "2025{:02}", "year=2025/month={}/a", "a_0{}.01.2025", "batch_{}"]
+)
 def test_a_late_file_never_undoes_one_with_a_later_date(dw, name):
     def deliver(number, text):
         put(dw, **{f"{name.format(number)}.csv": f"id,v / {text}"})

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from posixpath import basename, splitext
 
+from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.runtime.sources.file.files import File
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
@@ -59,6 +60,11 @@ def find_arrivals(
         )
         unread += [] if same else [file]
     return Arrivals(unread, moved, ledger)
+
+
+def ambiguous(message: str, fix: str, *, stage: str) -> DponeError:
+    """For a file that may be a delivery of its own, or may repeat or undo a loaded one."""
+    return failure("DPONE_FILE_AMBIGUOUS", message, fix, stage=stage, exit_code=Exit.SAFETY)
 
 
 def _has_moved(name: str, loaded: Loaded, file: File, *, appends: bool) -> bool:

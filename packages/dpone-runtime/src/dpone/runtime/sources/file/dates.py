@@ -15,7 +15,7 @@ _AMBIGUOUS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y"),
 )
-_MONTHS = (
+MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
@@ -23,7 +23,7 @@ _ISO = re.compile(r"9999-99-99(?:([T ])99:99:99(?:\.(9+))?(Z|[-+]99:99)?)?")
 _DIRECTIVES = {
     "%Y": r"(?P<Y>\d{4})",
     "%y": r"(?P<y>\d\d)",
-    "%b": f"(?P<b>{'|'.join(f'{month}|{month[:3]}' for month in _MONTHS)})",
+    "%b": f"(?P<b>{'|'.join(f'{month}|{month[:3]}' for month in MONTHS)})",
     "%f": r"(?P<f>\d{1,9})",
     "%p": "(?P<p>[ap]m)",
     "%z": r"(?P<z>z|utc|[-+]\d\d(?::?\d\d)?)",
@@ -160,7 +160,7 @@ def _rewrite(values: pa.StringArray, date_format: str) -> pa.StringArray:
     if "y" in parts:
         parts["Y"] = _join(pc.if_else(pc.less(parts["y"], "69"), "20", "19"), parts["y"])
     if "b" in parts:
-        names = pa.array(["", *(month[:3] for month in _MONTHS)])
+        names = pa.array(["", *(month[:3] for month in MONTHS)])
         month = pc.utf8_slice_codeunits(pc.utf8_lower(parts["b"]), 0, 3)
         parts["m"] = pc.index_in(month, names).cast(pa.string())
     month, day, hour, minute, second = (pc.utf8_lpad(parts[key], 2, "0") for key in "mdHMS")

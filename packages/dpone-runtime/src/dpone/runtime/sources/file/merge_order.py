@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
-from dpone.contracts.errors import DponeError, Exit, failure
 from dpone.runtime.sources.changes import Checkpoint
-from dpone.runtime.sources.file.arrivals import Arrivals
+from dpone.runtime.sources.file.arrivals import Arrivals, ambiguous
 from dpone.runtime.sources.file.ledger import Loaded
 from dpone.runtime.sources.file.path_order import find_overtaken
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 KEYS_REPEAT = "keys_repeat"
 """In a checkpoint: a new file has had keys of the target, so a key may be in several files."""
+
+_refusal = partial(ambiguous, stage="gates")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,3 @@ class MergeOrder:
                 " loaded last win, set source.options.on_late_file to merge. To let each row"
                 " decide, set source.options.incremental_column.",
             )
-
-
-def _refusal(message: str, fix: str) -> DponeError:
-    return failure("DPONE_FILE_AMBIGUOUS", message, fix, stage="gates", exit_code=Exit.SAFETY)

@@ -1,21 +1,19 @@
 """Reads the dates and times in a file's path, or else its numbers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from posixpath import splitext
 from typing import NamedTuple
 
 from dpone.runtime.sources.file.arrivals import ARCHIVE
+from dpone.runtime.sources.file.dates import MONTHS
 
 _DATE_ORDERS = ("d_m_Y d-m-y", "m_d_Y m-d-y", "d_m_Y y-m-d")
 """The ways to read `01-02-24`, each with its layouts for a long year and a short one."""
 
-_MONTHS = (
-    *("jan(?:uary)?", "feb(?:ruary)?", "mar(?:ch)?", "apr(?:il)?", "may", "june?", "july?"),
-    *("aug(?:ust)?", "sep(?:t|tember)?", "oct(?:ober)?", "nov(?:ember)?", "dec(?:ember)?"),
-)
-_MONTH_NAME = re.compile(rf"(?<![a-z])(?:{'|'.join(f'({name})' for name in _MONTHS)})(?![a-z])")
+_SPELLINGS = [f"({name}|{name[:3]}{'t?' * (name == 'september')})" for name in MONTHS]
+_MONTH_NAME = re.compile(rf"(?<![a-z])(?:{'|'.join(_SPELLINGS)})(?![a-z])")
 _PIECE = re.compile(r"part\W?\d+")
 _NAMED = "\0"  # It stands before the number that takes the place of a month's name.
 _ID = "\1"  # It takes the place of a random ID, or of the number in a series.
@@ -59,14 +57,21 @@ class Place(NamedTuple):
 def read_places(paths: Sequence[str]) -> list[list[Place]]:
     """The paths' places, for each order of day, month and year."""
     texts = [*map(_plain, paths)]
-    return [_places(texts, *order.split()) for order in _DATE_ORDERS]
-
-
-def _places(texts: list[str], full: str, short: str) -> list[Place]:
-    places = {}
+    orders = [order.split() for order in _DATE_ORDERS]
+    by_layout: dict[str, dict[str, Place]] = {full: {} for full, _ in orders}
     for text in texts:
-        if fitting := [dates for layout in ("Y_m_d", full) if (dates := _dates(layout, text))]:
-            places[text] = _dated(min(fitting, key=lambda each: (-_fit(each[0]), each[0].start())))
+        year_first = _dates("Y_m_d", text)
+        usual = _dated(year_first) if year_first else None
+        for layout, places in by_layout.items():
+            if dates := _dates(layout, text):
+                places[text] = _dated(min(filter(None, [year_first, dates]), key=_rank))
+            elif usual:
+                places[text] = usual
+    return [_completed(texts, by_layout[full], short) for full, short in orders]
+
+
+def _completed(texts: list[str], places: Mapping[str, Place], short: str) -> list[Place]:
+    """The `places` are those of the paths with a full date."""
     dashed = _with_dashes([text for text in texts if text not in places], short)
     return [places.get(text) or _without_full_date(dashed.get(text, text), short) for text in texts]
 
@@ -82,6 +87,10 @@ def _plain(path: str) -> str:
 def _as_number(month: re.Match[str]) -> str:
     before_digit = month.string[month.end() : month.end() + 1].isdigit()
     return f"{_NAMED}{month.lastindex:02}{'-' * before_digit}"
+
+
+def _rank(dates: list[re.Match[str]]) -> tuple[int, int]:
+    return -_fit(dates[0]), dates[0].start()
 
 
 def _fit(date: re.Match[str]) -> int:

@@ -4,18 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.errors import DponeError
 from dpone.contracts.plan import Target
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.tables import wiped_columns
 from dpone.runtime.sources.changes import ROW_FILE, LoadedColumns
 from dpone.runtime.sources.destination import Destination
-from dpone.runtime.sources.file.arrivals import in_series
+from dpone.runtime.sources.file.arrivals import ambiguous, in_series
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
 from dpone.runtime.sources.file.pattern import Pattern
@@ -29,6 +29,8 @@ _KEPT, _EQUAL = "kept", "="
 _SHOWN = 3
 _NUMBERED_COPY = re.compile(r"\(\d+\)")
 _OR_KEEP = "If each file is a delivery of its own, set source.options.on_rewrite to keep."
+
+_refusal = partial(ambiguous, stage="stage")
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,3 @@ def _rewritten(signs: Mapping[str, str], rows: int, table: str) -> DponeError:
         " source.options.on_rewrite to replace. If each file is a delivery of its own, set it to"
         " keep. If deliveries overlap, merge on a key.",
     )
-
-
-def _refusal(message: str, fix: str) -> DponeError:
-    return failure("DPONE_FILE_AMBIGUOUS", message, fix, stage="stage", exit_code=Exit.SAFETY)

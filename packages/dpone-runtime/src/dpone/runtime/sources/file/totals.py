@@ -51,7 +51,7 @@ def refusing_totals(
     for cells in chain(blocks, [None]):
         if not (cells and last and cells.file == last.file):
             if last and last.tabular:
-                for column in _label(last) if last is first else _labelled_end(last):
+                for column in _total_in_last_row(last) if last is first else _labelled_end(last):
                     _refuse_sums(last, read_again(last.file), column, source.decimal)
             if (first := cells) and cells.tabular:
                 _refuse_subtotals(cells, source.decimal)
@@ -116,7 +116,7 @@ def _numbers(cells: Cells, name: str, decimal: str | None) -> pa.DoubleArray:
     return pc.if_else(is_number, texts, None).cast(pa.float64())
 
 
-def _label(cells: Cells) -> list[str]:
+def _total_in_last_row(cells: Cells) -> list[str]:
     """Under numbers or dates, a label is left to the column's type, which may be declared text."""
     for name, values in cells.columns.items():
         if TOTAL.fullmatch(values[-1].as_py() or ""):
