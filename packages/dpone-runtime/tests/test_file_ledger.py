@@ -169,6 +169,17 @@ def test_a_correction_undoes_no_later_file_that_had_the_same_values(dw):
 
 
 @embedded
+def test_a_correction_undoes_no_later_file_that_came_with_another_correction(dw):
+    put(dw, a_1="id,v / 1,a / 2,a", a_2="id,v / 3,x")
+    dw.load(merge(FILES))
+    put(dw, a_2="id,v / 3,y", a_3="id,v / 1,new")
+    dw.load(merge(FILES))
+    put(dw, a_1="id,v / 1,a / 2,c")
+    dw.refuse(merge(FILES), "DPONE_FILE_AMBIGUOUS")
+    assert dw.rows() == ["1|new", "2|a", "3|y"]
+
+
+@embedded
 def test_a_file_that_is_put_into_an_archive_has_moved(dw):
     put(dw, **{"new/a.csv": "id / 1"})
     os.utime(dw.folder / "in/new/a.csv", (0, 0))

@@ -297,6 +297,9 @@ def test_a_first_piece_stops_a_run_and_deletes_nothing(dw, rest_comes):
 def test_a_copy_beside_its_original_stops_an_append(dw):
     leave(dw, {"orders (1)": range(20), "orders (2)": range(20)})
     dw.refuse(load(), AMBIGUOUS)
+    for name in ("fee (1)", "fee - Copy"):
+        leave(dw, {"fee": [1], name: [1]})
+        dw.refuse(load(), AMBIGUOUS)
     leave(dw, files := {"orders": range(20), "none": []})
     dw.load(load())
     leave(dw, files | {"orders (1)": range(20), "nothing": []})

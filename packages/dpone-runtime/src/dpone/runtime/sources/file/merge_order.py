@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
 
 KEYS_REPEAT = "keys_repeat"
-"""In a checkpoint: a new file has had keys of the target, so a key may be in several files."""
+"""In a checkpoint: a load with a new file has met keys of the target, so keys may repeat."""
 
 _refusal = partial(ambiguous, stage="gates")
 
@@ -37,7 +37,7 @@ class MergeOrder:
         if updated:
             self._refuse_older_than_gone(read)
             self._refuse_late([*read] if checkpoint.get(KEYS_REPEAT) else new)
-        if self.before and len(new) == len(read):
+        if self.before and new:
             checkpoint[KEYS_REPEAT] = True
 
     def _refuse_older_than_gone(self, read: Mapping[str, Loaded | None]) -> None:

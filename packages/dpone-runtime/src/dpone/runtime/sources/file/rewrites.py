@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _KEPT, _EQUAL = "kept", "="
 _SHOWN = 3
-_NUMBERED_COPY = re.compile(r"\(\d+\)")
+_COPY = re.compile(r"(\(\d+\)|(?<![a-z])copy(?![a-z]))[^/]*$", re.IGNORECASE)
 _OR_KEEP = "If each file is a delivery of its own, set source.options.on_rewrite to keep."
 
 _refusal = partial(ambiguous, stage="stage")
@@ -140,9 +140,10 @@ class Rewrites:
             twin = originals.setdefault(self.ledger[name].checksum, name)
             if twin == name or name in self.before or not same_partition(twin, name):
                 continue
-            if in_series(twin, name) and not _NUMBERED_COPY.search(name):
+            is_named_copy = bool(_COPY.search(name))
+            if in_series(twin, name) and not is_named_copy:
                 continue
-            if counts().get(self.reader.owner + name, 0) >= SAMPLE_ROWS:
+            if counts().get(self.reader.owner + name, 0) >= (1 if is_named_copy else SAMPLE_ROWS):
                 raise _refusal(
                     f"{name} has the same bytes as {twin}, so {self.sink.table} would hold their"
                     " rows twice.",
