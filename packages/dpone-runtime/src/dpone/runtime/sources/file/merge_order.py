@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from dpone.runtime.sources.changes import Checkpoint
 from dpone.runtime.sources.file.arrivals import Arrivals, ambiguous
 from dpone.runtime.sources.file.ledger import Loaded
-from dpone.runtime.sources.file.path_order import find_overtaken
 
 if TYPE_CHECKING:
     from dpone.runtime.sources.file.reader import FileReader
@@ -58,6 +57,8 @@ class MergeOrder:
 
     def _refuse_late(self, names: list[str]) -> None:
         """Files that are read together cannot undo each other, since a repeated key fails."""
+        from dpone.runtime.sources.file.path_order import find_overtaken
+
         others = self.now.ledger.keys() - {file.key for file in self.reader.chosen}
         if self.reader.source.on_late_file != "merge" and (pair := find_overtaken(names, others)):
             late, later = pair
