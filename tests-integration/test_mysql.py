@@ -67,24 +67,25 @@ def test_twenty_awkward_tables_load_and_verify_with_no_edit(cli, my, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("rights", "options", "trusted"),
-    [
-        ("PROCESS, REPLICATION CLIENT, REPLICATION SLAVE", {"changes": "log"}, "sql_log_bin"),
-        ("PROCESS", {"incremental_column": "updated_at", "changes": "cursor"}, "their cursor"),
-    ],
+    ("rights", "means"),
+    [("PROCESS, REPLICATION CLIENT, REPLICATION SLAVE", "log"), ("PROCESS", "cursor")],
 )
-def test_a_large_table_is_scaffolded_by_the_log_if_that_is_ready(
-    cli, my, monkeypatch, capsys, rights, options, trusted
+def test_a_scaffold_only_suggests_a_means_that_can_miss_changes(
+    cli, my, monkeypatch, capsys, rights, means
 ):
     monkeypatch.setattr("dpone.runtime.inspect.survey._TIME_CURSOR_FROM", 0)
     my.execute("CREATE TABLE t (id int PRIMARY KEY, updated_at datetime)")
     with my.user(f"SELECT ON {my.database}.*", f"{rights} ON *.*") as user:
         monkeypatch.setenv("DPONE_CONN_MYSQL_DEV", user.url)
         assert invoke(["init", "pipeline", "shop", "--from", f"mysql_dev:{my.database}.*"]) == 0
-    assert trusted in capsys.readouterr().out
-    written = yaml.safe_load(Path("pipelines/shop/pipeline.yaml").read_text())
+    assert f"t the source option `changes: {means}`" in capsys.readouterr().out
+    path = Path("pipelines/shop/pipeline.yaml")
+    assert "changes" not in path.read_text()
+    written = yaml.safe_load(path.read_text())
     [entry] = written["schemas"][my.database]["tables"]
-    assert entry["overrides"]["source"]["options"] == options
+    entry["overrides"].setdefault("source", {"options": {}})["options"]["changes"] = means
+    path.write_text(yaml.safe_dump(written))
+    assert cli("plan")["plans"][0]["steps"][0]["source"]["changes"] == means
 
 
 @pytest.mark.parametrize("kind", ["mssql", "mysql"])

@@ -158,11 +158,15 @@ def test_each_table_gets_the_cheapest_means_that_is_exact(cli, shop):
     shop.execute("UPDATE pg_class SET reltuples = 5e6 WHERE relname = 'big'")
     said = " ".join(cli(INIT, text=True).split())
     assert "2 of them as mirrors" in said
-    assert "as it was: table cursor big updated_at To miss none" in said
+    assert (
+        "leave updated_at as it was" in said and "big the source option `changes: cursor`" in said
+    )
     assert SOURCE.read_text().count("incremental_column") == 1
+    shop.execute("INSERT INTO big VALUES (2, '2020-01-01')")
     loaded = {step["step"]: step["target_rows"] for step in cli("run")["steps"]}
-    assert loaded == {"big": 1, "small": 1, "notes": 2, "orders": 3}
+    assert loaded == {"big": 2, "small": 1, "notes": 2, "orders": 3}
     shop.execute("UPDATE orders SET total = 0 WHERE id = 1; DELETE FROM orders WHERE id = 2")
+    shop.execute("UPDATE big SET updated_at = '2019-01-01' WHERE id = 2")
     cli("run")
     cli("verify")
 

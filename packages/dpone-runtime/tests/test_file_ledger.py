@@ -407,26 +407,21 @@ def test_an_interval_fails_until_its_files_have_come(dw):
 
 
 @embedded
-def test_weekly_files_leave_no_gap_in_a_longer_interval(dw):
-    put(dw, **dict.fromkeys(["01", "08", "22"], "id / 1"))
-    load = append(file("in/{interval_start:%d}.csv"))
-    dw.refuse(load, "DPONE_FILE_NOT_FOUND", interval=days(1, 29))
-    put(dw, **{"15": "id / 1"})
-    assert dw.load(load, interval=days(1, 29)).target_rows == 4
+def test_one_days_file_is_no_weeks_unless_days_may_have_none(dw):
+    put(dw, **{"01": "id / 1"})
+    source = file("in/{interval_start:%d}.csv")
+    problem = dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(1, 8))
+    assert "in/02.csv" in problem.message
+    weekly = append(source, allow_empty=True)
+    assert dw.load(weekly, interval=days(1, 8)).target_rows == 1
+    dw.refuse(weekly, "DPONE_FILE_NOT_FOUND", interval=days(8, 15))
 
 
 @embedded
-@pytest.mark.parametrize(
-    ("end", "names"),
-    [
-        ("", ["01"]),
-        ("_{interval_end:%d}", ["01_04"]),
-        ("_{interval_end:%d}", ["01_02", "02_03", "03_04"]),
-    ],
-)
-def test_a_long_interval_may_have_one_file_or_one_for_each_day(dw, end, names):
+@pytest.mark.parametrize("names", [["01_04"], ["01_02", "02_03", "03_04"]])
+def test_a_long_interval_may_have_one_file_or_one_for_each_day(dw, names):
     put(dw, **dict.fromkeys(names, "id / 1"))
-    load = append(file(f"in/{{interval_start:%d}}{end}.csv"))
+    load = append(file("in/{interval_start:%d}_{interval_end:%d}.csv"))
     assert dw.load(load, interval=days(1, 4)).target_rows == len(names)
 
 
@@ -551,6 +546,23 @@ def test_a_delivery_that_overwrites_the_last_one_gets_a_warning(dw):
         put(dw, export=text)
         said.append([warning.code for warning in dw.load(APPEND).warnings])
     assert said == [[], [], ["DPONE_FILE_OVERWRITTEN"]]
+
+
+@embedded
+@pytest.mark.parametrize("load", [APPEND, merge(FILES)], ids="am")
+@pytest.mark.parametrize("loss", ["DROP TABLE dw.t", "TRUNCATE TABLE dw.t"])
+def test_a_lost_table_waits_for_its_archived_files(dw, load, loss):
+    put(dw, a="id / 1", b="id / 2")
+    dw.load(load)
+    (dw.folder / "in/a.csv").unlink()
+    put(dw, c="id / 3 / 4 / 5")
+    dw.execute(loss)
+    assert "in/a.csv" in dw.refuse(load, "DPONE_TARGET_LOST").message
+    put(dw, a_again="id / 1")
+    assert dw.load(load).target_rows == 5
+    (dw.folder / "in/b.csv").unlink()
+    dw.execute(loss)
+    assert dw.load(load, full_refresh=True).target_rows == 4
 
 
 @embedded

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from testbed.fixtures_loads import append, merge, table
+from testbed.fixtures_loads import append, merge, query, table
 from testbed.postgres import postgres_server, standby
 
 pytestmark = [
@@ -120,12 +120,23 @@ def test_rows_that_one_statement_stamped_long_ago_are_not_read_again(dw, shop, s
     assert dw.load(load).rows_written == 1
 
 
-def test_a_long_lookback_catches_rows_that_are_restated_under_their_old_cursor(dw, shop):
+def test_many_old_rows_of_a_clickhouse_table_are_read_again_only_if_one_changes(dw):
+    rows = "SELECT number AS id, [0] AS v, toDateTime('2024-01-01') AS at FROM numbers(2000)"
+    dw.execute(f"CREATE TABLE dw.s ENGINE MergeTree ORDER BY id AS {rows}")
+    load = merge(query("SELECT * FROM dw.s", cursor="at"))
+    assert [dw.load(load).rows_read for _ in range(2)] == [2000, 0]
+    dw.execute("ALTER TABLE dw.s UPDATE v = [1] WHERE id = 5 SETTINGS mutations_sync = 1")
+    assert dw.load(load).rows_written == 1
+
+
+@pytest.mark.parametrize("lookback", [900, 7 * 86400])
+def test_the_lookback_catches_a_row_that_is_restated_among_many_old_ones(dw, shop, lookback):
     shop.execute(TABLE)
     shop.execute(
         "INSERT INTO t (at) SELECT now() - interval '3 days' FROM generate_series(1, 2000)"
     )
-    dw.load(load := merge(table(cursor="at", lookback_seconds=7 * 86400)))
+    dw.load(load := merge(table(cursor="at", lookback_seconds=lookback)))
+    assert dw.load(load).rows_read == 0
     shop.execute("UPDATE t SET v = 'restated' WHERE id = 5")
     assert dw.load(load).rows_written == 1
 

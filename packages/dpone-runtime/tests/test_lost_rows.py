@@ -39,6 +39,37 @@ def test_rows_that_vanish_are_loaded_again_and_deleted_rows_are_not(dw, strategy
     assert dw.rows("id") == list("12345")
 
 
+@pytest.mark.parametrize("ttl", [None, "at + INTERVAL 50 YEAR"])
+def test_a_delete_hides_no_dropped_partition(dw, ttl):
+    load = merge(source(8), design=Design(ttl=ttl), partition_by="toSecond(at)")
+    dw.load(load)
+    dw.execute("DELETE FROM dw.t WHERE toSecond(at) = 1")
+    dw.load(load)
+    dw.execute("ALTER TABLE dw.t DROP PARTITION 3", "DELETE FROM dw.t WHERE id = 50")
+    problem = dw.refuse(load, "DPONE_TARGET_LOST")
+    dw.execute(problem.fixes[0].description.partition("with: ")[2])
+    dw.load(load)
+    assert dw.rows("id") == list("024567")
+    dw.execute("ALTER TABLE dw.t DROP PARTITION 4", "DELETE FROM dw.t WHERE id = 50")
+    assert dw.load(load, full_refresh=True).target_rows == 8
+
+
+@pytest.mark.parametrize("ttl", [None, "at + INTERVAL 50 YEAR"])
+@pytest.mark.parametrize("loss", ["DROP TABLE dw.t", "TRUNCATE TABLE dw.t"])
+def test_an_append_that_was_lost_comes_back_smaller_only_when_told(dw, loss, ttl):
+    for rows in (4, 6):
+        dw.load(append(source(rows), design=Design(ttl=ttl)))
+        dw.execute(loss)
+    purged = append(source(3), design=Design(ttl=ttl))
+    for _ in range(2):
+        assert "had 6 rows" in dw.refuse(purged, "DPONE_TARGET_LOST").message
+    dw.load(purged, full_refresh=True)
+    dw.execute("DELETE FROM dw.t WHERE 1")
+    dw.load(append(source(2), design=Design(ttl=ttl)))
+    dw.execute(loss)
+    assert dw.load(merge(source(1))).target_rows == 1
+
+
 UNMERGED = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"
 OUTSIDE = "INSERT INTO dw.t SELECT number + 100, '2020-01-01' FROM numbers(9)"
 

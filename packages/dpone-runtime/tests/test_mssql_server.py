@@ -190,6 +190,25 @@ def test_each_type_arrives_exactly_from_a_table_and_a_query(mssql, cases):
                 assert got == wanted, type_
 
 
+def test_a_digest_changes_with_a_value_of_any_type(mssql):
+    cases = [(declared, "NULL", literal) for declared, literal, *_ in VALUES]
+    cases += [("float", "1e0", "1.000000000001e0"), ("varchar(9)", "'a'", "'A'")]
+    cases += [("datetime", "'20250201 10:00:01'", "'20250201 10:00:02'")]
+    columns = ", ".join(f"c{n} {case[0]} NULL" for n, case in enumerate(cases))
+    mssql.execute(
+        "CREATE TYPE $.Code FROM varchar(7)",
+        f"CREATE TABLE $.t (id int, {columns})",
+        f"INSERT INTO $.t VALUES (1, {', '.join(case[1] for case in cases)})",
+    )
+    digests = set()
+    for change in ("id = 2", *(f"c{n} = {case[2]}" for n, case in enumerate(cases))):
+        mssql.execute(f"UPDATE $.t SET {change}")
+        with database.open_reader(table(mssql), mssql.endpoint) as reader:
+            described = reader.describe({})
+            digests.add(reader.digest(described, Window(described[0], "0")))
+    assert len(digests) == len(cases) + 1
+
+
 def test_a_float_in_a_variant_keeps_every_digit(mssql):
     mssql.execute(
         "CREATE TABLE $.t (v sql_variant)", "INSERT INTO $.t VALUES (1e0 / 3e0 + CAST(0 AS float))"

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from testbed.fixtures_loads import step
+from dpone.runtime.sources import cursor
+from testbed.fixtures_loads import merge, step
 from testbed.fixtures_mysql import my as my
 from testbed.fixtures_mysql import query, table
 
@@ -156,6 +157,20 @@ def test_every_type_arrives_unchanged(dw, my):
         assert loaded(dw) == [[due for _, due in row] for row in rows]
 
     round_trip()
+
+
+def test_a_change_of_any_type_among_many_old_rows_is_read(dw, my, monkeypatch):
+    monkeypatch.setattr(cursor, "BURST_ROWS", 1)
+    declared = ", ".join(f"{name} {each[0]}" for name, each in zip(NAMES, TYPES, strict=True))
+    my.execute(
+        f"CREATE TABLE t (id int, at datetime, f float, v text, {declared});"
+        "INSERT INTO t (id, at, f, v) VALUES (1, '2020-01-01', 1, 'a')"
+    )
+    dw.load(load := merge(table(my, cursor="at")))
+    for change in ("f = 1.0000001", "v = 'A'"):
+        assert dw.load(load).rows_read == 0
+        my.execute(f"UPDATE t SET {change}")
+        assert dw.load(load).rows_written == 1
 
 
 def test_mariadbs_own_types_are_their_text(dw, my):

@@ -308,3 +308,82 @@ def test_a_copy_beside_its_original_stops_an_append(dw):
     assert dw.load(load()).target_rows == 20
     leave(dw, files | {"again": range(20)})
     assert dw.load(load("keep")).target_rows == 40
+
+
+@embedded
+def test_a_small_file_that_returns_renumbered_later_stops_an_append(dw):
+    for files in ({"part-0": [1, 2]}, {}):
+        leave(dw, files)
+        dw.load(load())
+    leave(dw, {"part-1": [1, 2]})
+    dw.refuse(load(), AMBIGUOUS)
+    dw.load(load("replace"))
+    assert ids(dw) == [1, 2]
+
+
+@embedded
+def test_a_piece_that_was_loaded_beside_its_original_stops_a_run_when_that_goes(dw):
+    files = {}
+    for name, values in {"all": range(5000), "a": range(20), "other": [-1]}.items():
+        leave(dw, files := files | {name: values})
+        dw.load(load())
+    del files["all"]
+    leave(dw, files)
+    assert "in/a.csv may be a piece" in dw.refuse(load(), AMBIGUOUS).message
+    leave(dw, files | {"b": range(20, 5000)})
+    dw.load(load("replace"))
+    assert ids(dw) == [-1, *range(5000)]
+
+
+def sales(days, amount=5):
+    return [f"{shop},2026-01-{day:02},{amount}" for day in days for shop in (1, 2)]
+
+
+def orders(numbers, amount=5):
+    return [f"{uuid.UUID(int=3**60 + number)},,{amount}" for number in numbers]
+
+
+DELIVERED = {
+    "the next day": (sales([1]), sales([2])),
+    "an earlier day": (sales([2]), sales([1])),
+    "a rolling week": (sales(range(1, 8)), sales(range(2, 9))),
+    "other IDs": (orders(range(20)), orders(range(20, 30))),
+    "rolling IDs": (orders(range(200)), orders(range(10, 210))),
+    "no rows": (orders(range(20)), []),
+}
+CORRECTED = {
+    "other values": (sales(range(1, 8)), sales(range(1, 8), 6)),
+    "a day more": (sales([1]), sales([1, 2])),
+    "a day less": (sales([1, 2]), sales([2])),
+    "the same IDs": (orders(range(50)), orders(range(50), 6)),
+    "fewer IDs": (orders(range(50)), orders(range(20))),
+    "a few other IDs": (orders(range(50)), orders(range(3, 53))),
+}
+
+
+@pytest.mark.parametrize("dw", ["embedded", "http-25.8"], indirect=True)
+def test_a_new_delivery_under_the_same_name_stops_an_append_and_a_correction_does_not(dw):
+    for number, (kind, (old, new)) in enumerate((DELIVERED | CORRECTED).items()):
+        leave(dw, {"export": old}, "id,day,amount")
+        dw.load(load(into=(into := f"t{number}")))
+        leave(dw, {"export": new}, "id,day,amount")
+        if kind in DELIVERED:
+            assert "was overwritten" in dw.refuse(load("keep", into=into), AMBIGUOUS).message, kind
+        report = dw.load(load("replace" if kind in DELIVERED else None, into=into))
+        assert report.target_rows == len(new), kind
+
+
+@embedded
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"2026-01-01": range(20)}, {"2026-01-01": range(20, 40)}),
+        ({"log": range(20)}, {"log": range(25, 40), "log.1": range(25)}),
+        ({"a": range(20), "b": range(20, 40)}, {"a": range(0, 40, 2), "b": range(1, 40, 2)}),
+    ],
+)
+def test_a_file_may_have_other_rows_if_it_names_its_day_or_another_has_the_old_ones(dw, old, new):
+    for files in (old, new):
+        leave(dw, files)
+        dw.load(load())
+    assert ids(dw) == sorted(value for values in new.values() for value in values)

@@ -53,6 +53,17 @@ def test_a_partition_of_the_interval_that_has_become_empty_does_not_stay(dw):
 
 
 @one
+@pytest.mark.parametrize("where", ["1", f"at >= {START} AND at < {END}"])
+def test_a_dropped_table_does_not_come_back_as_one_interval(dw, where):
+    dw.load(load := by_day(where, "at"), interval=hours(0, 48))
+    dw.execute("DROP TABLE dw.t")
+    dw.refuse(load, "DPONE_TARGET_LOST", interval=hours(48, 72))
+    dw.load(load, interval=hours(48, 72), full_refresh=True)
+    dw.load(load, interval=hours(0, 48))
+    assert dw.rows("count()") == ["72"]
+
+
+@one
 @pytest.mark.parametrize(("cursor", "edges"), [("d", (0, 1, 2)), (None, (3, 27, 51))])
 def test_a_part_of_a_day_does_not_replace_the_whole_day(dw, cursor, edges):
     first, second = hours(*edges[:2]), hours(*edges[1:])

@@ -107,7 +107,7 @@ MYSQL = Connector(
     airflow_types=("mysql", "mariadb"),
     has_schemas=False,
     change_log=True,
-    log_misses="a write by an administrator who has set sql_log_bin = 0",
+    log_misses="writes under sql_log_bin = 0",
     address_options=("unix_socket", "unix-socket"),
     syntax=Syntax(
         skipped=r"\s+|(?:--(?![!-~\x80-\U0010ffff])|\#)[^\n]*",

@@ -57,9 +57,6 @@ NewSql = Callable[[ConnectionRef, str], str]
 NewTable = Callable[[ConnectionRef, Table], Table]
 
 
-USUAL_LOOKBACK = 900
-
-
 class _Source(Model):
     """What any source can be asked. Only `dpone.runtime.sources` tests for a source's class.
 
@@ -67,7 +64,7 @@ class _Source(Model):
     """
 
     cursor: str | None = None
-    lookback_seconds: int = USUAL_LOOKBACK
+    lookback_seconds: int = 900
     changes: Literal["log", "cursor"] | None = None
     columns: tuple[str, ...] | None = None
     exclude_columns: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from dpone.contracts.errors import DponeError
 from dpone.runtime import gates, look, losses
 from dpone.runtime.archive import require_archive_kept
 from dpone.runtime.extract.extract import Extracted, extract
+from dpone.runtime.lost_table import require_rows_back, with_lost_entry
 from dpone.runtime.publish.candidate import build_candidate
 from dpone.runtime.publish.commit import commit
 from dpone.runtime.publish.lock import locked, read_target
@@ -30,7 +31,7 @@ def load(request: Request, when_locked: Callable[[], None]) -> None:
         when_locked()
         views = Upkeep(request, lock)
         target = views.catch_up(read_target(request, lock, compares=not strategy.reading.replaces))
-        target = losses.unless_rows_are_lost(request, lock, target)
+        target = with_lost_entry(request, lock, losses.unless_rows_are_lost(request, lock, target))
         reporter.update(status="unchanged", target_rows=target.table and target.table.rows)
         if not (extracted := extract(request, strategy.reading, lock.scratch, target)):
             return
@@ -40,6 +41,7 @@ def load(request: Request, when_locked: Callable[[], None]) -> None:
         counted = target.writer.position and not request.options.replay
         require_within_limit(extracted, lock.state, target.writer.rejected if counted else None)
         require_archive_kept(request, extracted, target)
+        require_rows_back(request, extracted, target)
         extracted = one_row_per_key(extracted)
         candidate = build_candidate(extracted, views.watching(strategy), target)
         _run_gates(request, extracted, candidate.table if candidate else None)

@@ -5,6 +5,9 @@ A load that leaves a checkpoint counts the rows that are sure to last, and the n
 
 from dataclasses import replace
 
+from dpone.contracts.design import names_in
+from dpone.contracts.errors import Exit, failure
+from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.tables import describe_tables
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.publish.candidate import Candidate
@@ -12,8 +15,8 @@ from dpone.runtime.publish.lock import Lock, lost_rows
 from dpone.runtime.request import Request
 from dpone.runtime.sources.cursor import after_other_inserts
 from dpone.runtime.target.contents import Contents
-from dpone.runtime.target.journal import TableVersion, Views
-from dpone.runtime.target.state import TargetState
+from dpone.runtime.target.journal import Entry, TableVersion, Views
+from dpone.runtime.target.state import ExistingTable, TargetState
 from dpone.runtime.views.census import earlier_rows, lacks_rows, standing_census, take_census
 from dpone.runtime.views.definition import end_of_life
 
@@ -25,6 +28,8 @@ def unless_rows_are_lost(request: Request, lock: Lock, target: TargetState) -> T
     if not (table and any(writer.position for writer in (target.writer, *others))):
         return target
     if table.contents.last_delete > entry.last_delete:
+        if not request.options.full_refresh:
+            _require_partitions(request, table, entry)
         return target
     schema, left = lock.scratch.schema, entry.views.left
     written = table.rows > entry.rows or (left and not left.describes(table.contents))
@@ -42,6 +47,34 @@ def unless_rows_are_lost(request: Request, lock: Lock, target: TargetState) -> T
         request.reporter.warn(*lost_rows(request, table.rows, entry.rows).problems)
     writer = target.writer.model_copy(update={"position": None, "fingerprint": None})
     return replace(target, entry=entry.without_checkpoints(), writer=writer)
+
+
+def _require_partitions(request: Request, table: ExistingTable, entry: Entry) -> None:
+    """A read of everything would undo the DELETE, so the user must say whether a partition is lost.
+
+    A DELETE by a column of the partition key may well empty one, and a TTL empties the oldest.
+    """
+    info, contents, left = table.info, table.contents, entry.views.left
+    if not (left and contents.partitions):
+        return
+    gone = sorted(left.marks.blocks.keys() - contents.partitions.keys())
+    gone = [each for each in gone if not each.startswith("patch-")]
+    if info.expires_rows:
+        gone = [each for each in gone if each.isdigit() and each > min(contents.partitions)]
+    deletes = (text for name, text in contents.deletes.items() if name > entry.last_delete)
+    key = [name for name, column in info.columns.items() if column.partitions]
+    if gone and names_in(*deletes).isdisjoint([*key, "PARTITION", "_partition_id", "_part"]):
+        target = request.step.target.table
+        raise failure(
+            "DPONE_TARGET_LOST",
+            f"{target} has lost the partition {gone[0]}. A DELETE has run since its last load, but"
+            " that names no column of the partition key.",
+            "To load all of the source's rows again, deleted ones too, run with --full-refresh. If"
+            " the partition is meant to go, or you will backfill it, say so with: ALTER TABLE"
+            f" {sql.table(target)} DELETE WHERE {info.within(gone)}",
+            stage="lock",
+            exit_code=Exit.SAFETY,
+        )
 
 
 def _in_doubt(request: Request, target: TargetState, contents: Contents) -> TargetState:

@@ -13,7 +13,7 @@ from dpone.cli.progress import progress
 from dpone.cli.scaffolding import scaffold, whole_schema
 from dpone.cli.text import Line, Span, command_line, count, indent, table
 from dpone.contracts.bindings import Bindings
-from dpone.contracts.connectors import CONNECTORS, connector
+from dpone.contracts.connectors import CONNECTORS
 from dpone.contracts.errors import DponeError, Exit, Problem, failure
 from dpone.contracts.plan import ConnectionRef
 from dpone.gitops.bindings import load_bindings
@@ -82,9 +82,9 @@ def from_catalogue(
         for column in each.unsupported
         if each.name in listed
     ]
-    whole = sorted((each for each in added if not each.mirror), key=lambda t: -(t.rows or 0))
+    whole = sorted((each for each in added if each.no_cursor), key=lambda t: -(t.rows or 0))
     return Outcome(
-        text=[*scaffold.listing(created, changed), "", *_summary(source, added, whole)],
+        text=[*scaffold.listing(created, changed), "", *_summary(added, whole)],
         data={
             "pipeline_id": pipeline,
             "created": created,
@@ -144,25 +144,19 @@ def _lost_columns(schema: str, tables: Sequence[Surveyed], known: Map) -> Iterat
             )
 
 
-def _summary(
-    source: ConnectionRef, added: Sequence[Surveyed], whole: Sequence[Surveyed]
-) -> list[Line]:
+def _summary(added: Sequence[Surveyed], whole: Sequence[Surveyed]) -> list[Line]:
     if not added:
         return ["No new tables."]
-    merged = len(added) - len(whole)
-    lines: list[Line] = [f"Added {count(len(added), 'table')}, {merged:,} of them as mirrors."]
-    if trusting := [(t.name, t.cursor or "") for t in added if t.trusts_cursor]:
-        lines += ["These miss an update that leaves their cursor as it was:"]
-        lines += indent(table(("table", "cursor"), trusting))
-        lines += ["To miss none, remove incremental_column, and set `changes: log`."]
-    logged = ", ".join(t.name for t in added if t.by_log)
-    if logged and (missed := connector(source.type).log_misses):
-        lines += [f"These go by the source's log, which misses {missed}: {logged}."]
-        lines += ["To miss none, remove `changes: log`. Every run then reads them in full."]
+    mirrors = sum(each.mirror for each in added)
+    lines: list[Line] = [f"Added {count(len(added), 'table')}, {mirrors:,} of them as mirrors."]
     if whole:
         rows = [(t.name, f"{t.rows or 0:,}", Span(t.no_cursor or "", "dim")) for t in whole]
         lines += ["Every run reads these in full:"]
         lines += indent(table(("table", "rows", "why"), rows, right=[1]))
+    for means in sorted({each.inexact for each in whole if each.inexact}):
+        names = ", ".join(each.name for each in whole if each.inexact == means)
+        option = f"the source option `changes: {means}`"
+        lines += [f"To take that risk and read less, give {names} {option}."]
     return lines
 
 

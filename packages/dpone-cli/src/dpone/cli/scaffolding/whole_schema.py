@@ -127,8 +127,8 @@ def _overrides(table: Surveyed) -> dict[str, Any]:
         strategy["unique_key"] = key[0] if len(key) == 1 else key
     if table.cursor:
         reading["incremental_column"] = _verbatim(table.cursor)
-    if table.trusts_cursor or table.by_log:
-        reading["changes"] = "log" if table.by_log else "cursor"
+    if table.by_log:
+        reading["changes"] = "log"
     if table.mirror:
         strategy["delete_missing"] = True
     if table.rows == 0:

@@ -91,8 +91,8 @@ class FileKeys(Block):
     keep_totals: bool | None = key("Load rows of totals, which otherwise stop the run.", None)
     file_column: Name | None = key("A column to add, with the path of each row's file.", None)
     on_rewrite: Literal["fail", "replace", "keep"] | None = key(
-        "Under an append, for the rows of a file that has gone and looks rewritten into others. If"
-        " unset, the run fails.",
+        "Under an append, for the rows of a file that looks rewritten into others, or overwritten"
+        " by a later delivery. If unset, the run fails.",
         None,
     )
     on_late_file: Literal["fail", "merge"] | None = key(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def destination(request: Request, plan: "ReadPlan", target: TargetState) -> Destination:
     sink, reporter, info = request.step.target, request.reporter, target.info
     journaled = target.entry.writers.get(request.writer_name, target.writer)
+    lost = target.lost.writers.get(request.writer_name) if target.lost else None
     where = request.client, sink.state_schema
 
     def warn(warning: DponeError) -> None:
@@ -30,6 +31,7 @@ def destination(request: Request, plan: "ReadPlan", target: TargetState) -> Dest
         filled=target.writer.filled,
         checkpoint=journaled.position or {},
         trusted=bool(target.writer.position) and not request.options.full_refresh,
+        lost=(lost and lost.position) or {},
         accumulates=(plan.incremental or plan.by_partition) and not sink.strategy.delete_missing,
         incremental=plan.incremental,
         replaces=plan.replaces,

@@ -18,7 +18,7 @@ from dpone.runtime.sources.source import CatalogueTable, Column
 
 # An estimate this low may stand for an empty table, so such a table is counted.
 _COUNTED_BELOW = 10_000
-# Below this, a whole read takes seconds, and is not worth the risk of trusting a column.
+# Below this, a whole read takes seconds, and no log or column is worth suggesting.
 _TIME_CURSOR_FROM = 1_000_000
 # Matched in lower case, against a name's letters alone.
 _MODIFIED = re.compile(
@@ -30,9 +30,9 @@ _MODIFIED = re.compile(
 
 @dataclass(frozen=True)
 class Surveyed:
-    """A table is a `mirror`, by its `cursor`, its log or row versions, or has a reason why not.
+    """A `mirror` goes by its `cursor`, its log or row versions. `no_cursor` says why none will do.
 
-    One that is `unreadable` says why.
+    A table that is `unreadable` says why.
     """
 
     name: str
@@ -41,9 +41,9 @@ class Surveyed:
     rows: int | None = None
     mirror: bool = False
     cursor: str | None = None
-    trusts_cursor: bool = False  # Whether it is the application that must move it.
     by_log: bool = False
     no_cursor: str | None = None
+    inexact: str | None = None  # A value of `changes` that reads less, and may miss some.
     unreadable: str | None = None
 
     @property
@@ -103,13 +103,17 @@ def _surveyed(sessions: Sessions, source: TableSource, listed: CatalogueTable) -
         return replace(table, mirror=True, cursor=version)
     if (rows or 0) < _TIME_CURSOR_FROM:
         return replace(table, no_cursor="small, and has no row versions")
-    if _log_is_ready(sessions, source, key):
+    misses = connector(source.connection.type).log_misses
+    if (is_ready := _log_is_ready(sessions, source, key)) and not misses:
         return replace(table, mirror=True, by_log=True)
+    if is_ready:
+        return replace(table, mirror=True, inexact="log", no_cursor=f"the log misses {misses}")
     if len(cursors) > 1:
         return replace(table, no_cursor=f"{' or '.join(cursors)} may be the cursor")
     if not cursors:
         return replace(table, no_cursor="no modification time or rowversion")
-    return replace(table, mirror=True, cursor=cursors[0], trusts_cursor=True)
+    why = f"an update may leave {cursors[0]} as it was"
+    return replace(table, mirror=True, cursor=cursors[0], inexact="cursor", no_cursor=why)
 
 
 def _log_is_ready(sessions: Sessions, source: TableSource, key: tuple[str, ...]) -> bool:

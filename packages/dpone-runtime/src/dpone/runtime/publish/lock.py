@@ -82,12 +82,14 @@ def read_target(request: Request, lock: Lock, *, compares: bool) -> TargetState:
     require_attached(schema, info.name, contents)
     if compares and rows != contents.stored_rows:
         require_all_visible(schema, info)
+    lost = entry if entry.rows and not rows else None
     explained = not info.keeps_every_row or contents.last_delete > entry.last_delete
     if rows < entry.rows and not (explained and rows):
         if compares and not explained:
             request.reporter.warn(*lost_rows(request, rows, entry.rows).problems)
         entry = entry.without_checkpoints()
-    state = replace(TargetState.of(info, entry, request.writer_name, target), table=table)
+    state = TargetState.of(info, entry, request.writer_name, target)
+    state = replace(state, table=table, lost=lost)
     left = state.writer.position and state.writer.left
     if left and not left.describes(contents):
         if compares and not target.shared:

@@ -10,19 +10,20 @@ from typing import Any
 from dpone.contracts.checkpoints import row_facts
 from dpone.contracts.document import without_defaults
 from dpone.contracts.model import Model, canonical_json, sha256
-from dpone.contracts.plan import USUAL_LOOKBACK, Step
+from dpone.contracts.plan import Step
 from dpone.contracts.run import Interval
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.server import EPOCH, Server
 from dpone.runtime.sources.changes import STAGED, Checkpoint, Read
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.interval import bound, covering, zone_of
+from dpone.runtime.sources.registry import digesting
 from dpone.runtime.sources.scan import Scan, cursor_field
 from dpone.runtime.sources.source import Column, History, Window
 
 _HOUR = 3600
 _OTHER_INSERTS = "another writer's inserts into the target may hide lost rows"
-# That many rows behind a watermark that is this old are counted, and read only if that changes.
+# That many rows behind a watermark that is this old are read only if their digest changes.
 BURST_ROWS, _BURST_AGE = 1000, timedelta(days=1)
 
 
@@ -32,8 +33,8 @@ class _Position(Model):
     A number says nothing of when it was drawn, so `marks` keeps earlier watermarks, each with
     the time at which it was first seen. The last is the current one. `writers` were at work
     during the read, each since the given time at the earliest, or 0 if nobody knows.
-    `burst` has the start of the next window and its number of rows, if they are many and old.
-    `source` is a digest of the source's evidence, for an append by a number.
+    `burst` has the start of the next window and the source's digest of its rows, if they are many
+    and old. `source` is a digest of the source's evidence, for an append by a number.
     """
 
     signature: str
@@ -100,7 +101,7 @@ class CursorSource:
                 replace(window, since=min(window.since, start)),
                 start <= before.marks[-1][1],
             )
-        if window and not backfill and (quiet := self._past_burst(cursor, before, window)):
+        if window and not backfill and (quiet := self._past_burst(fields, cursor, before, window)):
             stays = without_defaults(now)
             return replace(
                 self.scan.within(fields, quiet),
@@ -114,7 +115,7 @@ class CursorSource:
             covers="changes" if window else "everything",
             by="cursor" if window else None,
             aggregate=self._greatest(cursor, ceiling),
-            checkpoint=partial(self._advance, cursor, ceiling, now),
+            checkpoint=partial(self._advance, fields, cursor, ceiling, now),
             covers_next=partial(self._covers, cursor, window),
             usual_start=usual.since if usual and unknown else None,
             doubted_mark=partial(self._doubted_mark, cursor, before if usual else None),
@@ -138,15 +139,23 @@ class CursorSource:
             self._asked["evidence"] = self.history.evidence([cursor.name])
         return sha256(canonical_json(self._asked["evidence"]))[:16]
 
-    def _past_burst(self, cursor: Field, before: _Position, window: Window) -> Window | None:
-        """The window after the watermark, if it is empty and the one before has the same count."""
+    def _past_burst(
+        self, fields: Sequence[Field], cursor: Field, before: _Position, window: Window
+    ) -> Window | None:
+        """The window after the watermark, if it is empty and the one before has the same rows."""
         if not before.burst or before.burst[0] != window.since:
             return None
         after = bound(
             cursor, datetime.fromisoformat(before.marks[-1][1][:19]) + timedelta(seconds=1)
         )
-        count, later = self.scan.reader.count, replace(window, since=after)
-        return later if count(later) == 0 and count(window) == before.burst[1] else None
+        if self.scan.reader.count(later := replace(window, since=after)) != 0:
+            return None
+        return later if self._digest(fields, window)[1] == before.burst[1] else None
+
+    def _digest(self, fields: Sequence[Field], window: Window) -> tuple[int, int]:
+        """No rows, if the reader has no digests."""
+        reader = digesting(self.scan.reader)
+        return reader.digest([field.source for field in fields], window) if reader else (0, -1)
 
     def _before_snapshot(self, cursor: Field) -> tuple[str | None, Mapping[str, float | None]]:
         """The ceiling and the writers. They are asked once, since all reads share a snapshot."""
@@ -198,7 +207,12 @@ class CursorSource:
         return f"[toString({greatest}), toString(countIf({seconds(moment)} >= {start}))]"
 
     def _advance(
-        self, cursor: Field, ceiling: str | None, now: _Position, found: Sequence[str | None]
+        self,
+        fields: Sequence[Field],
+        cursor: Field,
+        ceiling: str | None,
+        now: _Position,
+        found: Sequence[str | None],
     ) -> Checkpoint | None:
         """With no cursor among the staged rows, the next run reads everything."""
         (mark, near), lookback = found, self.scan.step.source.lookback_seconds
@@ -217,14 +231,15 @@ class CursorSource:
             marks = marks[max(settled - 1, 0) :]
         facts = {"marks": tuple(marks), "burst": None, "source": self._evidence(cursor)}
         after = now.model_copy(update=facts)
-        # A longer lookback may be there to catch rows that are restated under their old cursor.
-        is_burst = int(near or 0) >= BURST_ROWS and lookback <= USUAL_LOOKBACK
-        if cursor.source_type.family == "datetime" and is_burst:
-            # A transaction that is as old could still edit one of them, and leave the count alone.
+        if cursor.source_type.family == "datetime" and int(near or 0) >= BURST_ROWS:
+            # While rows may still be added among them, a digest would seldom save a read.
             earliest = EPOCH + timedelta(seconds=now.read_at - now.reach(0))
             old = datetime.fromisoformat(mark[:19]) < earliest - _BURST_AGE
             if old and (window := _next_window(cursor, after, lookback)):
-                after = after.model_copy(update={"burst": (window.since, int(near or 0))})
+                rows, digest = self._digest(fields, window)
+                # A source with no snapshot may have gained rows since the read.
+                if rows == int(near or 0):
+                    after = after.model_copy(update={"burst": (window.since, digest)})
         return dict(without_defaults(after))
 
 

@@ -15,8 +15,9 @@ from dpone.runtime.sources.changes import Checkpoint
 class Destination:
     """The target's `columns`, of which this `process` has `filled` some, and its last `checkpoint`.
 
-    Unless that is `trusted`, the target may have lost rows since. `state` gives the state
-    database, and `state_with` also makes sure of a table in it.
+    Unless that is `trusted`, the target may have lost rows since. If it was dropped or emptied,
+    `lost` is the checkpoint that it had. `state` gives the state database, and `state_with` also
+    makes sure of a table in it.
     """
 
     process: str
@@ -26,6 +27,7 @@ class Destination:
     filled: Sequence[str]
     checkpoint: Checkpoint
     trusted: bool
+    lost: Checkpoint
     accumulates: bool  # The strategy keeps rows that the source no longer has.
     incremental: bool  # It needs only what is new.
     replaces: bool  # This load leaves no earlier row.

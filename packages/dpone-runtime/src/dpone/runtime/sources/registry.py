@@ -26,6 +26,7 @@ from dpone.runtime.sources.source import (
     Column,
     ConnectorModule,
     DatabaseSource,
+    DigestingReader,
     History,
     Opener,
     Reader,
@@ -188,6 +189,10 @@ def ledger_of(reader: Reader) -> Callable[..., ChangeSource] | None:
 
 def log_of(reader: Reader) -> LogReader | None:
     return cast(LogReader, reader) if hasattr(reader, "log") else None
+
+
+def digesting(reader: Reader) -> DigestingReader | None:
+    return cast(DigestingReader, reader) if hasattr(reader, "digest") else None
 
 
 def origin(source: Source, bindings: Bindings) -> str:

@@ -95,6 +95,11 @@ class WholeReader(Reader, Protocol):
         """
 
 
+class DigestingReader(Reader, Protocol):
+    def digest(self, columns: Sequence[Column], window: Window) -> tuple[int, int]:
+        """The window's number of rows, and a number that changes with any of their values."""
+
+
 class History(Protocol):
     """What a database knows of its own past, as of a reader's snapshot.
 

@@ -39,7 +39,7 @@ class Contents:
     """`stored_rows` include those that are `masked` by a DELETE, or hidden by a row policy.
 
     `partitions` have their uncompressed sizes. Each `detached` part has the server's reason, or
-    none if a user detached it. `last_delete` is the last mutation by which others removed rows.
+    none if a user detached it. `deletes` has the mutations by which others removed rows, by ID.
     """
 
     uuid: str
@@ -51,8 +51,12 @@ class Contents:
     counters: WriteCounters
     has_patches: bool
     mutating: bool
-    last_delete: str
+    deletes: dict[str, str]
     detached: dict[str, str]
+
+    @property
+    def last_delete(self) -> str:
+        return max(self.deletes, default="")
 
     def is_of(self, info: TableInfo) -> bool:
         """Whether `info` still describes the table."""
@@ -116,7 +120,6 @@ def _contents(
     [(uuid, create, (views,))] = tables
     partitions = {name: totals for name, _, totals in parts if not name.startswith("patch-")}
     commands = [(name.rjust(40, "0"), command) for name, command, _ in mutations]
-    deletes = {name for name, text in commands if re.match(_DELETES, text, re.DOTALL)}
     return Contents(
         uuid,
         definition_in(create),
@@ -130,6 +133,6 @@ def _contents(
         ),
         has_patches=len(partitions) < len(parts),
         mutating=not all(done for *_, (done,) in mutations),
-        last_delete=max(deletes, default=""),
+        deletes={name: text for name, text in commands if re.match(_DELETES, text, re.DOTALL)},
         detached={name: why for name, why, _ in detached_parts if not re.match(_SPARE, why)},
     )

@@ -203,6 +203,15 @@ def had_earlier_table(state: Schema, target: str) -> bool:
     return bool(state.count(JOURNAL, f"target = {sql.literal(target)} AND sequence > 1"))
 
 
+def latest_entry(state: Schema, target: str) -> Entry:
+    """The last that was written under this name, whichever table had it."""
+    found = state.client.query(
+        f"SELECT table_uuid, entry FROM {state.sql(JOURNAL)} WHERE target = {sql.literal(target)}"
+        " ORDER BY written_at DESC, sequence DESC LIMIT 1"
+    )
+    return parse_entry(state, *found[0]) if found else Entry()
+
+
 def write_entry(state: Schema, target: str, uuid: str, entry: Entry) -> Entry:
     """Store `entry` as the successor of the one whose `sequence` it has. Returns it as stored."""
     entry = entry.model_copy(update={"sequence": entry.sequence + 1})

@@ -38,7 +38,8 @@ class Needs:
 class TargetState:
     """`writer` holds this process's checkpoint for the target.
 
-    What the `table` holds is known only under the lock.
+    What the `table` holds is known only under the lock. So is whether it was dropped or emptied,
+    in which case `lost` is the entry that it had.
     """
 
     info: TableInfo | None
@@ -46,6 +47,7 @@ class TargetState:
     writer: Writer
     table: ExistingTable | None = None
     needs: Needs = field(default_factory=Needs)
+    lost: Entry | None = None
 
     @classmethod
     def of(cls, info: TableInfo | None, entry: Entry, name: str, target: Target) -> Self:

@@ -73,6 +73,8 @@ class FileChanges:
             self._gone.require_interval_files()
         if load.accumulates and load.replaces and not load.options.drop_archived:
             self._gone.refuse_to_drop(self._rows_by_file() if self._appends else ())
+        if load.accumulates and (lost := load.lost.get("ledger")):
+            self._gone.require_all_back(Ledger(load, self._table, lost).read() or {})
 
     @property
     def _is_partial(self) -> bool:

@@ -1,10 +1,11 @@
 """Refuses a load that could drop or miss the rows of files that are not there."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dpone.contracts.errors import DponeError, Exit, failure
+from dpone.contracts.errors import Exit, failure
 from dpone.contracts.files import INTERVAL_IN_PATH
 from dpone.runtime.sources.file.arrivals import Arrivals
 from dpone.runtime.sources.file.ledger import Loaded
@@ -33,51 +34,60 @@ class GoneFiles:
             if name not in there
         )
         if gone:
-            more = f" and {len(gone) - _SHOWN:,} more" if len(gone) > _SHOWN else ""
             raise failure(
                 "DPONE_FILES_ARCHIVED",
                 f"--full-refresh would drop from {self.table} the rows of files that this run"
-                f" does not find: {', '.join(gone[:_SHOWN])}{more}.",
+                f" does not find: {_some(gone)}.",
                 "Put the files back, or add --drop-archived to give up their rows.",
                 stage="read",
                 exit_code=Exit.SAFETY,
             )
 
-    def require_interval_files(self) -> None:
-        """No later run would look for an interval's files, unless this one fails.
+    def require_all_back(self, lost: Mapping[str, Loaded]) -> None:
+        """For a table that was dropped or emptied, whose ledger that was."""
+        there = {file.key for file in self.reader.listed}
+        copies = Counter(self.now.ledger[name].checksum for name in there - lost.keys())
+        gone = []
+        for name in sorted(lost.keys() - there):
+            copies[lost[name].checksum] -= 1
+            gone += [name] * (copies[lost[name].checksum] < 0)
+        if gone:
+            raise failure(
+                "DPONE_TARGET_LOST",
+                f"{self.table} was dropped or emptied, and would come back without the rows of"
+                f" files that this run does not find: {_some(gone)}.",
+                "Put the files back, or restore the table. To start again from the files that this"
+                " run finds, add --full-refresh, and then backfill any other intervals.",
+                stage="read",
+                exit_code=Exit.SAFETY,
+            )
 
-        Each day must have a file, unless they come at longer steps, as a week's one file does.
-        """
+    def require_interval_files(self) -> None:
+        """No later run would look for an interval's files, unless this one fails."""
         source, missing = self.reader.source, {*self.reader.unmatched}
-        if missing and not (self.reader.listed or any(map(self._was_loaded, missing))):
-            raise self._lacks(self.reader.unmatched[0])
         paths, edges = source.interval_paths or (), dict(INTERVAL_IN_PATH.findall(source.path))
+
+        def lacks(path: str) -> bool:
+            return path in missing and not self._was_loaded(path)
+
         # With both edges in it, the last path is for the whole interval.
-        days = paths[:-1] if len(edges) > 1 else paths
-        if _is_regular(
-            [path not in missing for path in (days if "start" in edges else days[::-1])]
-        ):
-            return
-        for path in days:
-            if path in missing and not self._was_loaded(path):
-                raise self._lacks(path)
+        if len(edges) > 1 and paths[1:]:
+            paths = paths[:-1] if lacks(paths[-1]) else ()
+        if path := next(filter(lacks, paths), None):
+            raise failure(
+                "DPONE_FILE_NOT_FOUND",
+                f"This interval lacks a file: nothing under {self.reader.store.place} matches"
+                f" {path}.",
+                "Run the interval again when it has arrived. If some days have no file, as when"
+                " files come weekly, set sink.strategy.allow_empty: true. If a whole interval may"
+                " have none, also write source.path as a pattern with a *.",
+                stage="read",
+            )
 
     def _was_loaded(self, path: str) -> bool:
         return path in self.before or any(map(Pattern(path).matches, self.before))
 
-    def _lacks(self, path: str) -> DponeError:
-        return failure(
-            "DPONE_FILE_NOT_FOUND",
-            f"This interval lacks a file: nothing under {self.reader.store.place} matches {path}.",
-            "Run the interval again when it has arrived. If there may be none, write source.path"
-            " as a pattern with a *, and set sink.strategy.allow_empty: true.",
-            stage="read",
-        )
 
-
-def _is_regular(has_file: list[bool]) -> bool:
-    """Whether files are evenly spaced from the first period on. Two could be so by chance."""
-    found = [number for number, has in enumerate(has_file) if has]
-    step = found[1] if found[1:] else len(has_file)
-    is_even = not found or found == [*range(0, len(has_file), step)]
-    return is_even and (len(found) != 2 or len(has_file) == 2 * step > 4)
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _SHOWN:,} more" if names[_SHOWN:] else ""
+    return ", ".join(names[:_SHOWN]) + more

@@ -35,6 +35,11 @@ _BEFORE_TIME = r"(?:[-_/.:th ]|/(?:h|min)[a-z]*=|_v)?"
 _AFTER_TIME = r"[ _]?([ap])m|(?:z|h|utc)?(?![\da-z])|(?<=\d{6})"
 _TIME = re.compile(rf"((?:{_BEFORE_TIME}(?:[0-5]\d|(?<!\d)\d)){{1,3}})(?:{_AFTER_TIME})")
 _WHOLE_YEAR, _LAST_NUMBER = re.compile(rf"(?<!\d){_YEAR}(?!\d)"), re.compile(r"(\d+)(?=\D*$)")
+_COUNTER = re.compile(r"(?<![\da-z])([a-z]*)[-_ =]?(\d+)(?![\da-z])")
+_SENDER = re.compile(
+    r"(shop|store|branch|site|region|tenant|customer|client|account|device|host|node|shard"
+    r"|partition|worker)(id)?"
+)
 _SIX_DIGITS = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d)(?!\d)")
 
 
@@ -68,6 +73,10 @@ def read_places(paths: Sequence[str]) -> list[list[Place]]:
             elif usual:
                 places[text] = usual
     return [_completed(texts, by_layout[full], short) for full, short in orders]
+
+
+def names_a_day(path: str) -> bool:
+    return any(place.fit > 1 for [place] in read_places([path]))
 
 
 def _completed(texts: list[str], places: Mapping[str, Place], short: str) -> list[Place]:
@@ -115,8 +124,17 @@ def _pattern(layout: str) -> re.Pattern[str]:
 
 
 def _dated(dates: list[re.Match[str]]) -> Place:
-    numbers = (number for date in dates for number in _moment(date))
-    return Place(dates[0].string[: dates[0].start()], (*numbers,), _fit(dates[0]))
+    text, moments = dates[0].string, [*map(_moment, dates)]
+    numbers = [number for moment, _ in moments for number in moment]
+    numbers += _counters(text[moments[-1][1] :])
+    return Place(text[: dates[0].start()], (*numbers,), _fit(dates[0]))
+
+
+def _counters(rest: str) -> list[int]:
+    """The numbers after a date may be hours or batches, unless they name a sender or a piece."""
+    rest = _PIECE.sub("", splitext(f"_{rest}")[0]).partition(_ID)[0]
+    found = _COUNTER.findall(rest.replace("_id", "id"))
+    return [int(number) for word, number in found if not _SENDER.fullmatch(word)]
 
 
 def _without_full_date(text: str, short: str) -> Place:
@@ -133,11 +151,11 @@ def _without_full_date(text: str, short: str) -> Place:
     return Place(_WHOLE_YEAR.sub("", series) + _ID + end, (*numbers,), fit=0)
 
 
-def _moment(date: re.Match[str]) -> list[int]:
-    """Its year, month and day, and any time or version that follows."""
+def _moment(date: re.Match[str]) -> tuple[list[int], int]:
+    """Its year, month and day, and any time or version that follows. Also where those end."""
     day = date.groupdict().get("day")
     numbers = [int(part) for part in (date["year"][-2:], date["month"], day) if part]
     if time := day and _TIME.match(date.string, date.end()):
         hour, *rest = map(int, re.findall(r"[0-5]\d|\d", time[1]))
         numbers += [hour % 12 + 12 * (time[2] == "p") if time[2] else hour, *rest]
-    return numbers
+    return numbers, (time or date).end()

@@ -108,12 +108,14 @@ class Signs:
     def _is_equal_delivery(self, old: str, name: str, *, recurs: bool) -> bool:
         """Rows can come again in another partition, and a few of them in a series.
 
-        That is no move if a third file has them too, or if the two files' times are far apart.
+        That is no move if a third file has them too, or if both files were there for a while.
+        Nor is it if a few rows reach another partition after a run has found them gone.
         """
-        is_small = self.rows(old) < SAMPLE_ROWS
-        if same_partition(old, name) and not (is_small and in_series(old, name)):
+        is_small, is_near = self.rows(old) < SAMPLE_ROWS, same_partition(old, name)
+        if is_near and not (is_small and in_series(old, name)):
             return False
-        if recurs or name in self._settled or (is_small and old not in self.just_gone):
+        by_chance = is_small and not is_near and old not in self.just_gone
+        if recurs or name in self._settled or by_chance:
             self.equal.add(old)
         return old in self.equal
 

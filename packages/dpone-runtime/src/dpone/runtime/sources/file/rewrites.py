@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -18,6 +18,7 @@ from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.file.arrivals import ambiguous, in_series
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
+from dpone.runtime.sources.file.overwrites import refuse_new_deliveries
 from dpone.runtime.sources.file.pattern import Pattern
 from dpone.runtime.sources.file.rewrite_signs import Signs, same_partition
 from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows, digests_of
@@ -58,7 +59,8 @@ class Rewrites:
         policy, owner = self.reader.source.on_rewrite, self.reader.owner
         if policy != "keep":
             self._refuse_copies(FileRows(scratch, staged, {}, owner))
-        if not self._gone:
+        overwritten = self._overwritten if policy != "replace" else []
+        if not (self._gone or overwritten):
             return []
         in_paths = {key for name in self.ledger for key in folder_values(name)}
         in_paths.add(self.reader.source.file_column or ROW_FILE)
@@ -67,6 +69,9 @@ class Rewrites:
         have = {n: of for n, of in self.load.columns.items() if n in columns and n not in left_out}
         target = FileRows(scratch, scratch.target, have, owner)
         new = FileRows(scratch, staged, {name: columns[name] for name in have}, owner)
+        refuse_new_deliveries(overwritten, target, new, str(self.sink.table))
+        if not self._gone:
+            return []
 
         @cache
         def counts() -> Counter[str | None]:
@@ -82,21 +87,35 @@ class Rewrites:
         if found and policy != "replace":
             raise _rewritten(found, sum(map(rows, found)), str(self.sink.table))
         if old := min(pieces.keys() - found, default=None):
+            loaded = " and delete its rows" * (pieces[old] in self.before)
             raise _refusal(
                 f"{old} is loaded but is no longer found, and {pieces[old]} may be a piece of it."
                 f" If so, {self.sink.table} would hold those rows twice.",
-                f"If {pieces[old]} only repeats rows, move it out of source.path. If more pieces"
-                f" will come, run again then. {_OR_KEEP} To give up all {rows(old):,} old rows,"
-                f" delete them WHERE {ROW_FILE} = {sql.literal(owner + old)}.",
+                f"If {pieces[old]} only repeats rows, move it out of source.path{loaded}. If more"
+                f" pieces will come, run again then. {_OR_KEEP} To give up all {rows(old):,} old"
+                f" rows, delete them WHERE {ROW_FILE} = {sql.literal(owner + old)}.",
             )
         for old in found:
             del self.ledger[old]
         return [owner + old for old in found]
 
+    @property
+    def _has_rows(self) -> bool:
+        """Whether the target has files' rows that are to stay."""
+        return ROW_FILE in self.load.columns and not self.load.replaces
+
+    @property
+    def _overwritten(self) -> list[str]:
+        """If the ledger was lost, any file may be."""
+        before, now = self.before, self.ledger
+        chosen = [file.key for file in self.reader.chosen] if self._has_rows else []
+        changed = [n for n in chosen if n in before and before[n].checksum != now[n].checksum]
+        return changed if before else chosen
+
     @cached_property
     def _gone(self) -> list[str]:
         """A run does not list the files of other intervals, so those may be there."""
-        if self.load.replaces or ROW_FILE not in self.load.columns:
+        if not self._has_rows:
             return []
         intervals = [Pattern(path) for path in self.reader.source.interval_paths or ()]
         return [
@@ -121,7 +140,9 @@ class Rewrites:
         held = target.holders_like(staged, new)
         # The new files may have been loaded while the old ones were still there.
         if len(self.reader.chosen) < len(self.reader.listed):
-            held |= target.holders_like(digests_of(taken), target, [*taken])
+            recent = target.sample(self._loaded_beside(taken, rows))
+            held |= target.holders_like(digests_of(taken, recent), target, [*taken, *recent])
+            arriving = {**recent, **arriving}
         went, mark = {*self.unsampled}, len(self.read_as)
         equal = {name for name in samples if self.ledger[name].version.startswith(_EQUAL, mark)}
         signs = Signs(self.reader, self.before, self.ledger, samples, went, rows, equal)
@@ -130,6 +151,14 @@ class Rewrites:
         for name, sample in samples.items():
             self._note({name: " ".join([self.read_as + _EQUAL * (name in equal), *sample])})
         return found, dict(signs.pieces(arriving, held))
+
+    def _loaded_beside(self, gone: Collection[str], rows: Callable[[str], int]) -> list[str]:
+        """The files that could be pieces of these: later ones, of at most half the size."""
+        if not gone:
+            return []
+        first, most = min(self.ledger[name].loaded_at for name in gone), max(map(rows, gone))
+        unread = {f.key for f in self.reader.listed} - {f.key for f in self.reader.chosen}
+        return [n for n in unread if self.ledger[n].loaded_at > first and 2 * rows(n) <= most]
 
     def _refuse_copies(self, new: FileRows) -> None:
         """As a browser saves `orders (1).csv` beside `orders.csv`."""

@@ -84,13 +84,21 @@ class FileRows:
         owned = f"startsWith({ROW_FILE}, {sql.literal(self.owner)})"
         return self.holders(digests, " AND ".join([*alike, owned]))
 
+    def value(self, column: str) -> str:
+        """The SQL for its values. A date or a time is in seconds."""
+        of = self.columns[column]
+        return _SECONDS.get(of.family, "{}").format(sql.name(column)) if of else "NULL"
+
+    def select(self, values: Sequence[str], files: Sequence[str]) -> str:
+        return f"SELECT {', '.join(values)} FROM {self._sql} WHERE {self._of(files)}"
+
     @property
     def _terms(self) -> str:
         """A number for each column: 0 for NULL, and else one that stays when the column widens."""
-        terms = []
-        for name, of in self.columns.items():
-            value = _SECONDS.get(of.family, "{}").format(sql.name(name)) if of else "NULL"
-            terms.append(f"ifNull(cityHash64({sql.literal(name)}, toString({value})), 0)")
+        terms = [
+            f"ifNull(cityHash64({sql.literal(name)}, toString({self.value(name)})), 0)"
+            for name in self.columns
+        ]
         return f"CAST([{', '.join(terms)}], 'Array(UInt64)')"
 
     def _of(self, files: Sequence[str]) -> str:

@@ -146,6 +146,13 @@ class ServerColumn:
         length = "max" if self.unbounded else max(self.length, 1)
         return self.rule.select.format(c=quoted, length=length, scale=self.scale)
 
+    def as_text(self, quoted: str) -> str:
+        """For a digest. The default style of a float or a datetime would drop digits."""
+        styles = {"real": ", 2", "float": ", 2", "datetime": ", 121", "smalldatetime": ", 121"}
+        value = self.select(quoted)
+        value = f"CHECKSUM(HASHBYTES('MD5', {value}))" if self.rule.arrow == BYTES else value
+        return f"CONVERT(nvarchar(max), {value}{styles.get(self.kind, '')})"
+
     def cut(self, size: int) -> "ServerColumn":
         """The column as a bounded type, if one holds all of its values of up to `size` bytes."""
         if self.unbounded and self.kind in _BOUNDED:
