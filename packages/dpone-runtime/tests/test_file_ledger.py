@@ -409,10 +409,10 @@ def test_an_interval_fails_until_its_files_have_come(dw):
 @embedded
 def test_one_days_file_is_no_weeks_unless_days_may_have_none(dw):
     put(dw, **{"01": "id / 1"})
-    source = file("in/{interval_start:%d}.csv")
-    problem = dw.refuse(append(source), "DPONE_FILE_NOT_FOUND", interval=days(1, 8))
-    assert "in/02.csv" in problem.message
-    weekly = append(source, allow_empty=True)
+    path = "in/{interval_start:%d}*.csv"
+    problem = dw.refuse(step(file(path)), "DPONE_FILE_NOT_FOUND", interval=days(1, 8))
+    assert "in/02*.csv" in problem.message
+    weekly = step(file(path, allow_gaps=True))
     assert dw.load(weekly, interval=days(1, 8)).target_rows == 1
     dw.refuse(weekly, "DPONE_FILE_NOT_FOUND", interval=days(8, 15))
 

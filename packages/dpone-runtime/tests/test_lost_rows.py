@@ -6,7 +6,7 @@ import pytest
 
 from dpone.contracts.design import Design
 from dpone.runtime import losses
-from testbed.fixtures_loads import append, merge, query
+from testbed.fixtures_loads import append, merge, query, step
 
 pytestmark = [
     pytest.mark.parametrize("dw", ["http"], indirect=True),
@@ -50,7 +50,11 @@ def test_a_delete_hides_no_dropped_partition(dw, ttl):
     dw.execute(problem.fixes[0].description.partition("with: ")[2])
     dw.load(load)
     assert dw.rows("id") == list("024567")
-    dw.execute("ALTER TABLE dw.t DROP PARTITION 4", "DELETE FROM dw.t WHERE id = 50")
+    retention = "DELETE FROM dw.t WHERE at < '2024-01-01 00:00:01'"
+    dw.execute(retention, "DELETE FROM dw.t IN PARTITION 5 WHERE 1", "OPTIMIZE TABLE dw.t FINAL")
+    assert dw.load(load).target_rows == 4
+    dw.execute("ALTER TABLE dw.t DROP PARTITION 4", retention)
+    dw.refuse(load, "DPONE_TARGET_LOST")
     assert dw.load(load, full_refresh=True).target_rows == 8
 
 
@@ -67,7 +71,22 @@ def test_an_append_that_was_lost_comes_back_smaller_only_when_told(dw, loss, ttl
     dw.execute("DELETE FROM dw.t WHERE 1")
     dw.load(append(source(2), design=Design(ttl=ttl)))
     dw.execute(loss)
-    assert dw.load(merge(source(1))).target_rows == 1
+    dw.refuse(merge(source(1)), "DPONE_TARGET_LOST")
+    assert dw.load(merge(source(1), delete_missing=True)).target_rows == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "cursor"), [("incremental_append", "at"), ("incremental_append", None), ("scd2", None)]
+)
+def test_new_rows_do_not_hide_that_a_dropped_table_would_lack_old_ones(dw, mode, cursor):
+    def load(where):
+        rows = query(f"{ROWS.format(9)} WHERE {where}", cursor=cursor)
+        return step(rows, mode, key=("id",) if mode == "scd2" else ())
+
+    dw.load(load("id < 4"))
+    dw.execute("DROP TABLE dw.t")
+    dw.refuse(load("id > 0"), "DPONE_TARGET_LOST")
+    assert dw.load(load("id > 0"), full_refresh=True).target_rows == 8
 
 
 UNMERGED = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"

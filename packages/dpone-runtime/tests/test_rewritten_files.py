@@ -53,6 +53,7 @@ REWRITES = {
     "combined in the series": ({"part-0": [1], "part-1": [2]}, {"part-2": [2, 1]}),
     "split": ({"all": range(30)}, {"x/a": range(10), "x/b": range(10, 20), "x/c": range(20, 30)}),
     "corrected": ({"v1": range(50)}, {"v2": [*range(48), 98, 99]}),
+    "corrected in every row": ({"orders": [1, 2]}, {"orders_fixed": [3, 4]}),
     "without repeats": ({"raw": [1, 1, 2]}, {"clean": [1, 2]}),
     "with fewer repeats": ({"v1": [*range(20)] * 2}, {"v2": range(20)}),
     "from a day into its month": ({"20260111": [1]}, {"202601": [1, 2]}),
@@ -239,6 +240,7 @@ def test_the_files_of_another_interval_have_not_gone(dw):
         {f"day=5/{spark(1)}": [1], f"day=6/{spark(2)}": [2]},
         {str(uuid.UUID(int=3**80)): range(40), str(uuid.UUID(int=3**79)): range(38, 80)},
         {"shop=1/20250105031500123456": [1], "shop=1/20250106031500123456": [2]},
+        {"fees_2025-01": [1], "none": [], "fees_2025-02": [1]},
         {"one": [1], "none": [], "two": [2]},
     ],
 )
@@ -281,6 +283,8 @@ def test_a_first_piece_stops_a_run_and_deletes_nothing(dw, rest_comes):
     for files in ({"all": range(5000)}, {}, {"other": [-1]}):
         leave(dw, files)
         dw.load(load())
+    leave(dw, {"a": range(4)})
+    dw.refuse(load(), AMBIGUOUS)
     leave(dw, files := {"a": range(20)})
     for policy in (None, "replace"):
         problem = dw.refuse(load(policy), AMBIGUOUS)
@@ -349,6 +353,11 @@ DELIVERED = {
     "a rolling week": (sales(range(1, 8)), sales(range(2, 9))),
     "other IDs": (orders(range(20)), orders(range(20, 30))),
     "rolling IDs": (orders(range(200)), orders(range(10, 210))),
+    "other codes": ([f"1,,c{n}" for n in range(20)], [f"1,,d{n}" for n in range(20)]),
+    "a day as a number": (
+        [f"{n},20260101,5" for n in range(20)],
+        [f"{n},20260102,5" for n in range(20)],
+    ),
     "no rows": (orders(range(20)), []),
 }
 CORRECTED = {
@@ -356,6 +365,10 @@ CORRECTED = {
     "a day more": (sales([1]), sales([1, 2])),
     "a day less": (sales([1, 2]), sales([2])),
     "the same IDs": (orders(range(50)), orders(range(50), 6)),
+    "other codes for the same IDs": (
+        [f"{n},,c{n}" for n in range(20)],
+        [f"{n},,d{n}" for n in range(20)],
+    ),
     "fewer IDs": (orders(range(50)), orders(range(20))),
     "a few other IDs": (orders(range(50)), orders(range(3, 53))),
 }

@@ -38,6 +38,7 @@
 - [{source.options.delimiter: ";"}, source.options.delimiter, for a postgres source]
 - [{source: {type: file, path: a.csv, options: {on_rewrite: keep}}}, source.options.on_rewrite, under full_refresh]
 - [{source: {type: file, path: a.csv, options: {on_late_file: merge}}}, source.options.on_late_file, under full_refresh]
+- [{source: {type: file, path: a.csv, options: {allow_gaps: true}}}, source.options.allow_gaps, no interval]
 - [{source: {type: file}}, source.path, names no file]
 - [{source: {type: file, path: ../a.csv}}, source.path, leaves the project]
 - [{source: {type: file, path: /mnt/a.csv}}, source.path, file_root]

@@ -25,6 +25,7 @@ _NOT_READING = (
     "lookback_seconds",
     "on_rewrite",
     "on_late_file",
+    "allow_gaps",
 )
 
 

@@ -61,6 +61,7 @@ class FileOptions(Model):
     file_column: str | None = None
     on_rewrite: Literal["fail", "replace", "keep"] | None = None
     on_late_file: Literal["fail", "merge"] | None = None
+    allow_gaps: bool | None = None
 
 
 def has_wildcards(path: str) -> bool:

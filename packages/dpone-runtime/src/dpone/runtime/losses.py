@@ -3,6 +3,7 @@
 A load that leaves a checkpoint counts the rows that are sure to last, and the next looks for them.
 """
 
+import re
 from dataclasses import replace
 
 from dpone.contracts.design import names_in
@@ -52,23 +53,30 @@ def unless_rows_are_lost(request: Request, lock: Lock, target: TargetState) -> T
 def _require_partitions(request: Request, table: ExistingTable, entry: Entry) -> None:
     """A read of everything would undo the DELETE, so the user must say whether a partition is lost.
 
-    A DELETE by a column of the partition key may well empty one, and a TTL empties the oldest.
+    A DELETE by the partition key may well empty one. A TTL, or a DELETE below a bound, can only
+    empty the oldest.
     """
     info, contents, left = table.info, table.contents, entry.views.left
     if not (left and contents.partitions):
         return
     gone = sorted(left.marks.blocks.keys() - contents.partitions.keys())
     gone = [each for each in gone if not each.startswith("patch-")]
-    if info.expires_rows:
-        gone = [each for each in gone if each.isdigit() and each > min(contents.partitions)]
-    deletes = (text for name, text in contents.deletes.items() if name > entry.last_delete)
+    deletes = " ".join(text for name, text in contents.deletes.items() if name > entry.last_delete)
     key = [name for name, column in info.columns.items() if column.partitions]
-    if gone and names_in(*deletes).isdisjoint([*key, "PARTITION", "_partition_id", "_part"]):
+    by_key = not names_in(deletes).isdisjoint([*key, "_partition_id", "_part"])
+    is_retention = by_key and "<" in deletes and ">" not in deletes
+    if is_retention or info.expires_rows:
+        oldest = min(contents.partitions, key=lambda each: (len(each), each))
+        gone = [p for p in gone if p.isdigit() and (len(p), p) > (len(oldest), oldest)]
+    # A partition's ID is its value, less the dashes of a date.
+    named = re.findall(r"\w+", deletes.replace("-", ""))
+    gone = [each for each in gone if each not in named or not (by_key or "PARTITION" in named)]
+    if gone and (is_retention or not by_key):
         target = request.step.target.table
         raise failure(
             "DPONE_TARGET_LOST",
             f"{target} has lost the partition {gone[0]}. A DELETE has run since its last load, but"
-            " that names no column of the partition key.",
+            " does not seem to have emptied it.",
             "To load all of the source's rows again, deleted ones too, run with --full-refresh. If"
             " the partition is meant to go, or you will backfill it, say so with: ALTER TABLE"
             f" {sql.table(target)} DELETE WHERE {info.within(gone)}",

@@ -9,13 +9,15 @@ from dpone.runtime.request import Request
 from dpone.runtime.target.journal import Entry, latest_entry
 from dpone.runtime.target.state import TargetState
 from dpone.runtime.views.census import lacks_rows
+from dpone.runtime.views.history import past_watermark
 
 
 def with_lost_entry(request: Request, lock: Lock, target: TargetState) -> TargetState:
     """The same target, which counts as `lost` only if this load must answer for its old rows."""
     strategy, options = request.step.target.strategy, request.options
-    keeps_rows = strategy.mode != "full_refresh" and not strategy.delete_missing
-    answers = keeps_rows and not (options.full_refresh or options.replay)
+    mirrors = strategy.delete_missing and not strategy.keeps_history
+    answers = strategy.mode != "full_refresh" and not mirrors
+    answers &= not (options.full_refresh or options.replay)
     return replace(target, lost=_lost_entry(request, lock, target) if answers else None)
 
 
@@ -32,22 +34,32 @@ def _lost_entry(request: Request, lock: Lock, target: TargetState) -> Entry | No
 
 
 def require_rows_back(request: Request, extracted: Extracted, target: TargetState) -> None:
-    """A merge that reads all of its source is right as it is.
-
-    Files are left to their ledger, unless other processes will find the table filled again.
-    """
-    sink, read, rows = request.step.target, extracted.read, extracted.staged.read
-    if not (target.lost and rows < target.lost.rows):
+    """The ledger has already seen to it that no loaded file is missing."""
+    if not (target.lost and target.lost.rows):
         return
-    has_files = any("ledger" in (each.position or ()) for each in target.lost.writers.values())
-    is_partial = sink.strategy.mode == "incremental_append" or read.covers != "everything"
-    if sink.shared if has_files else is_partial:
+    back = _rows_back(request, extracted, target.lost)
+    if back is None or back < target.lost.rows:
+        brings = "the source may no longer give them all"
+        brings = brings if back is None else f"this run would bring back {back:,}"
         raise failure(
             "DPONE_TARGET_LOST",
-            f"{sink.table} was dropped or emptied. It had {target.lost.rows:,} rows, and this run"
-            f" would bring back {rows:,}.",
+            f"{request.step.target.table} was dropped or emptied. It had {target.lost.rows:,} rows,"
+            f" and {brings}.",
             "Restore the table. To start again from what this run reads, add --full-refresh, and"
             " then backfill any other intervals.",
             stage="gates",
             exit_code=Exit.SAFETY,
         )
+
+
+def _rows_back(request: Request, extracted: Extracted, lost: Entry) -> int | None:
+    """None if nothing tells an append's old rows from new ones, and for a history's versions."""
+    strategy, attempt, staged = request.step.target.strategy, extracted.attempt, extracted.staged
+    if strategy.keeps_history:
+        return None
+    if strategy.mode != "incremental_append" or not extracted.read.current:
+        return staged.read
+    writer = lost.writers.get(request.writer_name)
+    if not (newer := past_watermark(attempt, writer.position if writer else None)):
+        return None
+    return staged.read - attempt.schema.count(staged.table, newer)

@@ -92,11 +92,14 @@ class FileKeys(Block):
     file_column: Name | None = key("A column to add, with the path of each row's file.", None)
     on_rewrite: Literal["fail", "replace", "keep"] | None = key(
         "Under an append, for the rows of a file that looks rewritten into others, or overwritten"
-        " by a later delivery. If unset, the run fails.",
+        " by a new delivery. If unset, the run fails.",
         None,
     )
     on_late_file: Literal["fail", "merge"] | None = key(
         "Under a merge with no cursor, for a file that could undo one with a later date or number"
         " in its path. If unset, the run fails.",
         None,
+    )
+    allow_gaps: bool | None = key(
+        "Let some of an interval's days, hours or minutes have no file, as weekly files do.", None
     )

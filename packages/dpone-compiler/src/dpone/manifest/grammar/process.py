@@ -102,7 +102,7 @@ class Strategy(Block):
     ] = key("How rows reach the target. With view, ClickHouse SQL is stored in their place.")
     unique_key: Names = key("The column or columns that identify a row.", [])
     allow_empty: bool = key(
-        "Let an empty source empty the target, or an interval's days lack files.", False
+        "Let an empty source empty the target, or an interval's pattern match no file.", False
     )
     delete_missing: bool = key("Remove, or under scd2 close, keys that left the source.", False)
     overwrite_type: Literal["exchange"] | None = key("How a full refresh is published.", None)

@@ -1,6 +1,6 @@
 """A process's target, refusing keys that would do nothing or lose rows under its strategy."""
 
-from dpone.contracts.files import INTERVAL_IN_PATH
+from dpone.contracts.files import INTERVAL_IN_PATH, has_wildcards
 from dpone.contracts.plan import Strategy, Table, Target
 from dpone.manifest.grammar.process import Process
 from dpone.manifest.reading.marked import Key
@@ -59,7 +59,7 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
         scope.unused(("source", "options"), reading, names, f"{why}, which reads every row")
     else:
         scope.unused(STRATEGY, strategy, ("overwrite_type",), why)
-        if not (strategy.delete_missing or INTERVAL_IN_PATH.search(process.source.path or "")):
+        if not (strategy.delete_missing or _lists_intervals(process.source.path or "")):
             scope.unused(STRATEGY, strategy, ("allow_empty",), f"{why}, which keeps the old rows")
         if reading.incremental_column and mode == "partition_replace":
             scope.unused(("source", "options"), reading, ("lookback",), why)
@@ -80,6 +80,10 @@ def _strategy(scope: Scope, process: Process) -> Strategy:
         scope.unused(("source", "options"), reading, ("on_rewrite",), why)
     if process.source.type == "file" and (ordered := _why_no_file_is_late(process)):
         scope.unused(("source", "options"), reading, ("on_late_file",), ordered)
+    if process.source.type == "file" and not INTERVAL_IN_PATH.search(process.source.path or ""):
+        scope.unused(
+            ("source", "options"), reading, ("allow_gaps",), "with no interval in the path"
+        )
     if mode == "partition_replace" and not process.sink.options.partition_by:
         fix = "Add `partition_by`, such as toYYYYMM(ordered_on)."
         scope.require((*OPTIONS, "partition_by"), "partition_replace needs partitions.", fix)
@@ -100,3 +104,8 @@ def _why_no_file_is_late(process: Process) -> str | None:
     if source.options.incremental_column or INTERVAL_IN_PATH.search(source.path or ""):
         return "where a cursor or an interval says which row is newer"
     return None
+
+
+def _lists_intervals(path: str) -> bool:
+    """Whether each interval has a pattern of its own, which may match no file."""
+    return bool(INTERVAL_IN_PATH.search(path)) and has_wildcards(path)

@@ -108,10 +108,9 @@ class ClickHouseReader:
     def count(self, window: Window | None) -> int | None:
         return int(self.client.query(self.select("count()", window))[0][0])
 
-    def digest(self, columns: Sequence[Column], window: Window) -> tuple[int, int]:
+    def digest(self, columns: Sequence[Column], window: Window) -> int:
         total = f"sum(reinterpretAsUInt64({sql.row(column.name for column in columns)}))"
-        [(rows, digest)] = self.client.query(self.select(f"count(), {total}", window))
-        return rows, digest % 2**63
+        return int(self.client.query(self.select(total, window))[0][0])
 
 
 def portable(column: Column) -> Column:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from dpone.contracts.checkpoints import row_facts
 from dpone.contracts.document import without_defaults
@@ -17,9 +17,9 @@ from dpone.runtime.clickhouse.server import EPOCH, Server
 from dpone.runtime.sources.changes import STAGED, Checkpoint, Read
 from dpone.runtime.sources.field import Field
 from dpone.runtime.sources.interval import bound, covering, zone_of
-from dpone.runtime.sources.registry import digesting
+from dpone.runtime.sources.registry import lacks_snapshot
 from dpone.runtime.sources.scan import Scan, cursor_field
-from dpone.runtime.sources.source import Column, History, Window
+from dpone.runtime.sources.source import Column, DigestingReader, History, Window
 
 _HOUR = 3600
 _OTHER_INSERTS = "another writer's inserts into the target may hide lost rows"
@@ -77,6 +77,7 @@ class CursorSource:
     clock: Callable[[], int]
     history: History | None
     _asked: dict[str, Any] = field(default_factory=dict)
+    _digests: dict[Window, int] = field(default_factory=dict)
 
     def describe(self, wanted: Mapping[str, str]) -> Sequence[Column]:
         return self.scan.describe(wanted)
@@ -143,19 +144,32 @@ class CursorSource:
         self, fields: Sequence[Field], cursor: Field, before: _Position, window: Window
     ) -> Window | None:
         """The window after the watermark, if it is empty and the one before has the same rows."""
-        if not before.burst or before.burst[0] != window.since:
+        if not (before.burst and before.burst[0] == window.since and self._has_digests):
             return None
         after = bound(
             cursor, datetime.fromisoformat(before.marks[-1][1][:19]) + timedelta(seconds=1)
         )
         if self.scan.reader.count(later := replace(window, since=after)) != 0:
             return None
-        return later if self._digest(fields, window)[1] == before.burst[1] else None
+        return later if self._digest(fields, window) == before.burst[1] else None
 
-    def _digest(self, fields: Sequence[Field], window: Window) -> tuple[int, int]:
-        """No rows, if the reader has no digests."""
-        reader = digesting(self.scan.reader)
-        return reader.digest([field.source for field in fields], window) if reader else (0, -1)
+    @property
+    def _has_digests(self) -> bool:
+        return hasattr(self.scan.reader, "digest")
+
+    def _digest(self, fields: Sequence[Field], window: Window) -> int:
+        """It is asked for once, since a source with no snapshot may change after the read."""
+        if window not in self._digests:
+            reader = cast(DigestingReader, self.scan.reader)
+            self._digests[window] = reader.digest([f.source for f in fields], window) % 2**63
+        return self._digests[window]
+
+    def _burst(self, fields: Sequence[Field], window: Window) -> tuple[str, int] | None:
+        """With no snapshot, a digest from after the read could be of rows that it never saw."""
+        if not self._has_digests:
+            return None
+        is_sure = window in self._digests or (self.history and not lacks_snapshot(self.scan.reader))
+        return window.since, self._digest(fields, window) if is_sure else -1
 
     def _before_snapshot(self, cursor: Field) -> tuple[str | None, Mapping[str, float | None]]:
         """The ceiling and the writers. They are asked once, since all reads share a snapshot."""
@@ -236,10 +250,7 @@ class CursorSource:
             earliest = EPOCH + timedelta(seconds=now.read_at - now.reach(0))
             old = datetime.fromisoformat(mark[:19]) < earliest - _BURST_AGE
             if old and (window := _next_window(cursor, after, lookback)):
-                rows, digest = self._digest(fields, window)
-                # A source with no snapshot may have gained rows since the read.
-                if rows == int(near or 0):
-                    after = after.model_copy(update={"burst": (window.since, digest)})
+                after = after.model_copy(update={"burst": self._burst(fields, window)})
         return dict(without_defaults(after))
 
 

@@ -26,7 +26,6 @@ from dpone.runtime.sources.source import (
     Column,
     ConnectorModule,
     DatabaseSource,
-    DigestingReader,
     History,
     Opener,
     Reader,
@@ -189,10 +188,6 @@ def ledger_of(reader: Reader) -> Callable[..., ChangeSource] | None:
 
 def log_of(reader: Reader) -> LogReader | None:
     return cast(LogReader, reader) if hasattr(reader, "log") else None
-
-
-def digesting(reader: Reader) -> DigestingReader | None:
-    return cast(DigestingReader, reader) if hasattr(reader, "digest") else None
 
 
 def origin(source: Source, bindings: Bindings) -> str:

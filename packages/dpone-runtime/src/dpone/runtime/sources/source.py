@@ -96,8 +96,8 @@ class WholeReader(Reader, Protocol):
 
 
 class DigestingReader(Reader, Protocol):
-    def digest(self, columns: Sequence[Column], window: Window) -> tuple[int, int]:
-        """The window's number of rows, and a number that changes with any of their values."""
+    def digest(self, columns: Sequence[Column], window: Window) -> int:
+        """A sum over the window's rows that changes with any of their values."""
 
 
 class History(Protocol):

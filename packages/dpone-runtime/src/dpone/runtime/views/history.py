@@ -6,7 +6,9 @@ from functools import cached_property
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.clickhouse.tables import TableInfo
+from dpone.runtime.extract.attempt import Attempt
 from dpone.runtime.extract.extract import Extracted
+from dpone.runtime.sources.changes import Checkpoint
 from dpone.runtime.sources.cursor import watermark
 from dpone.runtime.sources.interval import zone_of
 from dpone.runtime.sources.scan import cursor_field
@@ -143,15 +145,20 @@ class History:
             return True
         if read.covers != "changes":
             return False
-        cursor = cursor_field(attempt.step, attempt.shape.fields)
-        mark = watermark(self.target.writer.position)
-        if not (cursor and mark):
-            return False
-        value, least = sql.name(cursor.name), sql.literal(mark)
-        if cursor.type.temporal:
-            unit = f"{cursor.type.scale}, {sql.literal(zone_of(cursor, attempt.server))}"
-            value, least = (f"toDateTime64({each}, {unit})" for each in (value, least))
-        else:
-            least = f"CAST({least}, {sql.literal(cursor.type.base)})"
-        older = f"SELECT count() FROM ({added}) WHERE NOT ifNull({value} > {least}, 0)"
-        return not attempt.schema.value(older)
+        newer = past_watermark(attempt, self.target.writer.position)
+        older = f"SELECT count() FROM ({added}) WHERE NOT {newer}"
+        return bool(newer) and not attempt.schema.value(older)
+
+
+def past_watermark(attempt: Attempt, checkpoint: Checkpoint | None) -> str | None:
+    """The condition for the rows above the checkpoint's watermark, if it has one."""
+    cursor, mark = cursor_field(attempt.step, attempt.shape.fields), watermark(checkpoint)
+    if not (cursor and mark):
+        return None
+    value, least = sql.name(cursor.name), sql.literal(mark)
+    if cursor.type.temporal:
+        unit = f"{cursor.type.scale}, {sql.literal(zone_of(cursor, attempt.server))}"
+        value, least = (f"toDateTime64({each}, {unit})" for each in (value, least))
+    else:
+        least = f"CAST({least}, {sql.literal(cursor.type.base)})"
+    return f"ifNull({value} > {least}, 0)"

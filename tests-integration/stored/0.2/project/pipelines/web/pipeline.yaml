@@ -42,7 +42,7 @@ processes:
       type: file
       connection_ref: lake
       path: "{interval_start:%Y}/*.csv"
-      options: {keep_totals: true, on_rewrite: replace}
+      options: {keep_totals: true, on_rewrite: replace, allow_gaps: true}
     sink:
       type: clickhouse
       connection_ref: warehouse

@@ -70,6 +70,8 @@ class GoneFiles:
         def lacks(path: str) -> bool:
             return path in missing and not self._was_loaded(path)
 
+        if source.allow_gaps and not all(map(lacks, paths)):
+            return
         # With both edges in it, the last path is for the whole interval.
         if len(edges) > 1 and paths[1:]:
             paths = paths[:-1] if lacks(paths[-1]) else ()
@@ -79,8 +81,8 @@ class GoneFiles:
                 f"This interval lacks a file: nothing under {self.reader.store.place} matches"
                 f" {path}.",
                 "Run the interval again when it has arrived. If some days have no file, as when"
-                " files come weekly, set sink.strategy.allow_empty: true. If a whole interval may"
-                " have none, also write source.path as a pattern with a *.",
+                " files come weekly, set source.options.allow_gaps: true. If a whole interval may"
+                " have none, write source.path with a *, and set sink.strategy.allow_empty: true.",
                 stage="read",
             )
 

@@ -3,14 +3,40 @@
 A correction keeps a file's span of time and what tells its rows apart. A delivery does not.
 """
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from typing import NamedTuple
 
 from dpone.runtime.sources.changes import ROW_FILE
 from dpone.runtime.sources.file.arrivals import ambiguous
 from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows, digests_of
 
-_FILE, _NEW, _FIRST, _TIMES = (f"__dpone__{n}" for n in ("path", "new", "first", "times"))
+_MOST_COLUMNS = 50
+_FILE, _NEW = "__dpone__path", "__dpone__new"
+_ID_OR_PERIOD = re.compile(
+    r"(\b|_)(id|uuid|key|number|day|date|dt|month|week|time|ts)$|(?-i:[a-z](ID|Id))$", re.I
+)
+
+
+class _Values(NamedTuple):
+    """Estimates of a column's distinct values. A time has `moved` if both of its ends have."""
+
+    old: int
+    new: int
+    either: int
+    moved: int | None
+
+    @property
+    def lost(self) -> int:
+        return self.either - self.new
+
+    @property
+    def are_kept(self) -> bool:
+        return self.lost < min(SAMPLE_ROWS, self.old)
+
+    @property
+    def are_replaced(self) -> bool:
+        return self.old > 0 and self.either > self.old and not self.are_kept
 
 
 def refuse_new_deliveries(
@@ -22,9 +48,14 @@ def refuse_new_deliveries(
     """
     if not (overwritten and target.columns):
         return
-    from dpone.runtime.sources.file.path_dates import names_a_day
+    from dpone.runtime.sources.file.path_dates import date_fit
 
-    signs = dict(_signs([name for name in overwritten if not names_a_day(name)], target, new))
+    undated = [name for name in overwritten if date_fit(name) < 2]
+    signs = {
+        name: sign
+        for name, had, has, columns in _compare(undated, target, new)
+        if (sign := _sign(had, has, columns))
+    }
     samples = target.sample([*signs])
     staged = new.holders(digests_of(samples)) if samples else {}
     for name, sample in sorted(samples.items()):
@@ -39,33 +70,53 @@ def refuse_new_deliveries(
             )
 
 
-def _signs(files: Sequence[str], target: FileRows, new: FileRows) -> Iterator[tuple[str, str]]:
-    """The files that look like new deliveries, each with what shows it."""
-    first = next(iter(target.columns))
-    types = {name: (of, new.columns[name]) for name, of in target.columns.items()}
-    times = [name for name, both in types.items() if all(of and of.temporal for of in both)]
+def _sign(had: int, has: int, columns: dict[str, _Values]) -> str | None:
+    """What shows a new delivery in a file that `had` so many rows.
+
+    A time or a unique column that keeps its values shows a correction, unless an ID has new ones.
+    """
+    if moved := [name for name, values in columns.items() if values.moved]:
+        return f"its {moved[0]} now spans another period"
+    if had < SAMPLE_ROWS:
+        return None
+    is_correction = any(
+        values.are_kept and (values.old >= 0.9 * had or values.moved is not None)
+        for values in columns.values()
+    )
+    for name, values in columns.items():
+        if values.are_replaced and (not is_correction or _ID_OR_PERIOD.search(name)):
+            return f"its {name} has other values in place of the old ones"
+    return None if has else "it now has no rows"
+
+
+def _compare(
+    files: Sequence[str], target: FileRows, new: FileRows
+) -> Iterator[tuple[str, int, int, dict[str, _Values]]]:
+    """Each file, with its numbers of old and of new rows, and its columns but for amounts."""
+    is_time = {
+        name: of.temporal and theirs.temporal
+        for name, of in target.columns.items()
+        if of and (theirs := new.columns[name]) and of.family not in ("float", "decimal")
+    }
+    names, facts = [*is_time][:_MOST_COLUMNS], []
 
     def side(rows: FileRows) -> str:
-        seconds = ", ".join(f"toFloat64({rows.value(name)})" for name in times)
-        values = {
-            _FILE: ROW_FILE,
-            _NEW: int(rows is new),
-            _FIRST: f"CAST(toString({rows.value(first)}), 'Nullable(String)')",
-            _TIMES: f"CAST([{seconds}], 'Array(Nullable(Float64))')",
-        }
-        return rows.select([f"{value} AS {name}" for name, value in values.items()], files)
+        values = [f"{ROW_FILE} AS {_FILE}", f"{int(rows is new)} AS {_NEW}"]
+        for at, name in enumerate(names):
+            value = rows.value(name)
+            value = f"toFloat64({value})" if is_time[name] else f"cityHash64(toString({value}))"
+            values.append(f"{value} AS __dpone__{at}")
+        return rows.select(values, files)
 
-    def shift(end: str, at: int) -> str:
-        return f"({end}If({_TIMES}[{at}], {_NEW}) - {end}If({_TIMES}[{at}], NOT {_NEW}))"
-
-    moves = [f"{shift('min', at)} * {shift('max', at)} > 0" for at, _ in enumerate(times, 1)]
-    for name, due, had, has, both, *have_moved in target.scratch.schema.client.query(
-        f"SELECT {_FILE}, countIf({_NEW}), uniqIf({_FIRST}, NOT {_NEW}), uniqIf({_FIRST}, {_NEW}),"
-        f" {', '.join([f'uniq({_FIRST})', *moves])}"
+    for at, name in enumerate(names):
+        value = f"__dpone__{at}"
+        counts = (f"uniqCombinedIf(12)({value}, {rows})" for rows in (f"NOT {_NEW}", _NEW, "1"))
+        shift = f"({{0}}OrNullIf({value}, {_NEW}) - {{0}}OrNullIf({value}, NOT {_NEW}))".format
+        moved = f"ifNull({shift('min')} * {shift('max')} > 0, 0)" if is_time[name] else "NULL"
+        facts.append(f"[{', '.join(f'ifNull({each}, 0)' for each in counts)}, {moved}]")
+    for file, had, has, found in target.scratch.schema.client.query(
+        f"SELECT {_FILE}, countIf(NOT {_NEW}), countIf({_NEW}), [{', '.join(facts)}]"
         f" FROM ({side(target)} UNION ALL {side(new)}) GROUP BY 1"
     ):
-        name = name.removeprefix(target.owner)
-        if moved := [*compress(times, have_moved)]:
-            yield name, f"its {moved[0]} now spans another period"
-        elif both - has >= SAMPLE_ROWS and (both > had or not due):
-            yield name, f"many of its old values of {first} have gone"
+        columns = {name: _Values(*values) for name, values in zip(names, found, strict=True)}
+        yield file.removeprefix(target.owner), had, has, columns

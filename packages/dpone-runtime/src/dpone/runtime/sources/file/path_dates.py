@@ -35,11 +35,12 @@ _BEFORE_TIME = r"(?:[-_/.:th ]|/(?:h|min)[a-z]*=|_v)?"
 _AFTER_TIME = r"[ _]?([ap])m|(?:z|h|utc)?(?![\da-z])|(?<=\d{6})"
 _TIME = re.compile(rf"((?:{_BEFORE_TIME}(?:[0-5]\d|(?<!\d)\d)){{1,3}})(?:{_AFTER_TIME})")
 _WHOLE_YEAR, _LAST_NUMBER = re.compile(rf"(?<!\d){_YEAR}(?!\d)"), re.compile(r"(\d+)(?=\D*$)")
-_COUNTER = re.compile(r"(?<![\da-z])([a-z]*)[-_ =]?(\d+)(?![\da-z])")
+_COUNTER = re.compile(r"(?<![\da-z])([a-z]*)[-_ ]?(\d+)(?:[ _]?([ap])m|z|h|utc)?(?![\da-z])")
 _SENDER = re.compile(
-    r"(shop|store|branch|site|region|tenant|customer|client|account|device|host|node|shard"
-    r"|partition|worker)(id)?"
+    r"(shop|store|branch|site|region|tenant|host|node|shard|partition|worker)(id)?"
 )
+_COUNTING_KEY = re.compile(r"h|hh|hr|hour|min|minute|time|batch|run|seq|sequence|v|version")
+_FOLDER_KEY = re.compile(r"/([^/=]*)=([^/]*)(?=/)")
 _SIX_DIGITS = re.compile(r"(?<!\d)(\d\d)(\d\d)(\d\d)(?!\d)")
 
 
@@ -55,7 +56,9 @@ class Place(NamedTuple):
     fit: int
 
     def is_after(self, other: "Place") -> bool:
-        """A month is neither before nor after one of its days."""
+        """A month is neither before nor after one of its days. A day is before its versions."""
+        if self.series == other.series and min(self.fit, other.fit) > 1:
+            return self.numbers > other.numbers
         return self.numbers[: len(other.numbers)] > other.numbers[: len(self.numbers)]
 
 
@@ -75,8 +78,9 @@ def read_places(paths: Sequence[str]) -> list[list[Place]]:
     return [_completed(texts, by_layout[full], short) for full, short in orders]
 
 
-def names_a_day(path: str) -> bool:
-    return any(place.fit > 1 for [place] in read_places([path]))
+def date_fit(path: str) -> int:
+    """As a `Place` has it."""
+    return max(place.fit for [place] in read_places([path]))
 
 
 def _completed(texts: list[str], places: Mapping[str, Place], short: str) -> list[Place]:
@@ -132,9 +136,18 @@ def _dated(dates: list[re.Match[str]]) -> Place:
 
 def _counters(rest: str) -> list[int]:
     """The numbers after a date may be hours or batches, unless they name a sender or a piece."""
-    rest = _PIECE.sub("", splitext(f"_{rest}")[0]).partition(_ID)[0]
+
+    def value(folder: re.Match[str]) -> str:
+        return f"/{folder[2]}" * any(map(_COUNTING_KEY.fullmatch, folder[1].split("_")))
+
+    rest = _PIECE.sub("", splitext(f"_{_FOLDER_KEY.sub(value, rest)}")[0]).partition(_ID)[0]
     found = _COUNTER.findall(rest.replace("_id", "id"))
-    return [int(number) for word, number in found if not _SENDER.fullmatch(word)]
+    return [_hour(int(number), half) for word, number, half in found if not _SENDER.fullmatch(word)]
+
+
+def _hour(number: int, half: str | None) -> int:
+    """`half` is the a of am, or the p of pm."""
+    return number % 12 + 12 * (half == "p") if half else number
 
 
 def _without_full_date(text: str, short: str) -> Place:
@@ -157,5 +170,5 @@ def _moment(date: re.Match[str]) -> tuple[list[int], int]:
     numbers = [int(part) for part in (date["year"][-2:], date["month"], day) if part]
     if time := day and _TIME.match(date.string, date.end()):
         hour, *rest = map(int, re.findall(r"[0-5]\d|\d", time[1]))
-        numbers += [hour % 12 + 12 * (time[2] == "p") if time[2] else hour, *rest]
+        numbers += [_hour(hour, time[2]), *rest]
     return numbers, (time or date).end()

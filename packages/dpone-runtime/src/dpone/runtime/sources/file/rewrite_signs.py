@@ -26,6 +26,10 @@ _REPEATED = "+"
 # Spark's and Trino's names have a job's ID. Other writers' are just random, as uploads' may be.
 _OF_A_JOB = re.compile(r"part-\d+-(tid-|[0-9a-f]{8}-)|\d{8}_\d{6}_\d{5}_[0-9a-z]{5}")
 _RANDOM = re.compile(r"(?=\d*[a-f])[0-9a-f]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
+_VERSION = re.compile(
+    r"[-_ .](v\d+|rev\d*|fix(ed)?|correct(ed|ion)|revised|updated|resent|final)(?=\.[^/]*$)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,20 @@ class Signs:
         latest = {dirname(name): name for name in there if _is_generated(name) and self.rows(name)}
         for old in olds:
             name = latest.get(dirname(old))
-            if name and ledger[name].loaded_at > ledger[old].loaded_at:
+            if name and self._came_after(name, old):
                 yield old, f"a job may have written {name} in its place"
+
+    def by_versions(self) -> Iterator[tuple[str, str]]:
+        """`orders_fixed.csv` may have no row in common with `orders.csv`."""
+        versions = {
+            plain: file.key
+            for file in self.reader.listed
+            if (plain := _VERSION.sub("", file.key)) != file.key
+        }
+        for old in self.gone if versions else ():
+            name = versions.get(_VERSION.sub("", old))
+            if name and self._came_after(name, old) and self.rows(name):
+                yield old, f"{name} is named as a later version of it"
 
     def by_bytes(self) -> Iterator[tuple[str, str]]:
         """The table's rows may have been edited since, and then only the bytes are the same."""
@@ -102,19 +118,26 @@ class Signs:
         for name, sample in arriving.items():
             origins = [{*held.get(row, ())} - {name} for row in sample]
             olds = [old for each in origins if len(each) == 1 for old in each if old in self.gone]
-            if len(olds) == SAMPLE_ROWS:
-                yield from ((old, name) for old in olds if same_partition(old, name))
+            for old in olds if len(olds) == len(sample) else ():
+                by_chance = len(sample) < SAMPLE_ROWS and in_series(old, name)
+                if same_partition(old, name) and not by_chance:
+                    yield old, name
+
+    def _came_after(self, name: str, old: str) -> bool:
+        return self.ledger[name].loaded_at > self.ledger[old].loaded_at
 
     def _is_equal_delivery(self, old: str, name: str, *, recurs: bool) -> bool:
         """Rows can come again in another partition, and a few of them in a series.
 
         That is no move if a third file has them too, or if both files were there for a while.
-        Nor is it if a few rows reach another partition after a run has found them gone.
+        Nor is it if a few rows come for another partition or date after a run has found them gone.
         """
         is_small, is_near = self.rows(old) < SAMPLE_ROWS, same_partition(old, name)
         if is_near and not (is_small and in_series(old, name)):
             return False
-        by_chance = is_small and not is_near and old not in self.just_gone
+        by_chance = (
+            is_small and old not in self.just_gone and (not is_near or _are_dated(old, name))
+        )
         if recurs or name in self._settled or by_chance:
             self.equal.add(old)
         return old in self.equal
@@ -132,6 +155,14 @@ def same_partition(name: str, other: str) -> bool:
     """Whether the `key=value` folders that both paths have agree."""
     theirs = folder_values(other)
     return all(theirs.get(key, value) == value for key, value in folder_values(name).items())
+
+
+def _are_dated(name: str, other: str) -> bool:
+    """Whether the two paths name different dates."""
+    from dpone.runtime.sources.file.path_dates import read_places
+
+    first, second = read_places([name, other])[0]
+    return bool(first.fit and second.fit) and first.numbers[:3] != second.numbers[:3]
 
 
 def _likeliest(old: str, holders: list[str]) -> str:

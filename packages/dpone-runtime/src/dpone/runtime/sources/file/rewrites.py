@@ -146,7 +146,9 @@ class Rewrites:
         went, mark = {*self.unsampled}, len(self.read_as)
         equal = {name for name in samples if self.ledger[name].version.startswith(_EQUAL, mark)}
         signs = Signs(self.reader, self.before, self.ledger, samples, went, rows, equal)
-        every = chain(signs.by_names(), signs.by_rows(staged, held), signs.by_bytes())
+        every = chain(
+            signs.by_names(), signs.by_versions(), signs.by_rows(staged, held), signs.by_bytes()
+        )
         found = {old: sign for old, sign in every if rows(old)}
         for name, sample in samples.items():
             self._note({name: " ".join([self.read_as + _EQUAL * (name in equal), *sample])})

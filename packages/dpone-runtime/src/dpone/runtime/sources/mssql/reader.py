@@ -165,14 +165,13 @@ class SqlServerReader:
         self._begin()
         return int(self._session.query(self._select(["COUNT_BIG(*)"], window))[0][0])
 
-    def digest(self, columns: Sequence[Column], window: Window) -> tuple[int, int]:
+    def digest(self, columns: Sequence[Column], window: Window) -> int:
         """CHECKSUM of the values themselves would miss a change of case, or of a decimal point."""
         self._begin()
         texts = (self._fields[column.name].as_text(tsql.name(column.name)) for column in columns)
         row = " + ".join(f"ISNULL({text} + N',', N';')" for text in texts)
         total = f"SUM(CAST(CHECKSUM(HASHBYTES('MD5', {row})) AS bigint))"
-        [(rows, digest)] = self._session.query(self._select(["COUNT_BIG(*)", total], window))
-        return int(rows), int(digest or 0) % 2**63
+        return int(self._session.query(self._select([total], window))[0][0] or 0)
 
     def _loads(self, name: str) -> bool:
         source = self._source

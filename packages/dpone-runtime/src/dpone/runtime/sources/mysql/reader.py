@@ -118,15 +118,14 @@ class MySqlReader:
         counts = (f"SELECT COUNT(*) {self._rows(window, part)}" for part in self._parts)
         return sum(self._session.rows(select)[0][0] for select in counts)
 
-    def digest(self, columns: Sequence[Column], window: Window) -> tuple[int, int]:
+    def digest(self, columns: Sequence[Column], window: Window) -> int:
         """As text, a FLOAT would have only six digits."""
         values = (
             quoted(c.name) + " + 0e0" * (self._attributes[c.name].base == "float") for c in columns
         )
         row = ", ".join(f"IFNULL(CRC32(CAST({value} AS BINARY)), -1)" for value in values)
-        select = f"SELECT COUNT(*), SUM(CRC32(CONCAT_WS(',', {row}))) {self._rows(window, '')}"
-        [(rows, digest)] = self._session.rows(select)
-        return rows, int(digest or 0)
+        select = f"SELECT SUM(CRC32(CONCAT_WS(',', {row}))) {self._rows(window, '')}"
+        return int(self._session.rows(select)[0][0] or 0)
 
     def _narrowed(self, parts: Sequence[str]) -> Reader:
         reader = copy(self)

@@ -184,13 +184,10 @@ class _Reader:
             return self._counted_by.total
         return int(self._value(f"SELECT count(*) {self._rows(window)}"))
 
-    def digest(self, columns: Sequence[Column], window: Window) -> tuple[int, int]:
+    def digest(self, columns: Sequence[Column], window: Window) -> int:
         row = ", ".join(sql.Identifier(column.name).as_string() for column in columns)
-        total = f"coalesce(sum(hashtextextended(ROW({row})::text, 0)), 0)"
-        rows, digest = self._value(
-            f"SELECT count(*) || ' ' || {total} {self._rows(window)}"
-        ).split()
-        return int(rows), int(digest) % 2**63
+        total = f"sum(hashtextextended(ROW({row})::text, 0))"
+        return int(self._value(f"SELECT {total} {self._rows(window)}") or 0)
 
     def _scanning(self, storage: list[str], known: str, changed: str) -> Changes:
         rows, whole = self._narrowed(f"{known} AND ({changed})"), self._narrowed(known)
