@@ -37,7 +37,7 @@ class History(RuleBasedStateMachine):
         super().__init__()
         self.dw, self.link, self.shop, self.late = dw, link, shop, late
         self.minutes, self.columns, self.serial = 0, 0, 100
-        dw.execute("DROP TABLE IF EXISTS dw.t")
+        dw.execute("DROP TABLE IF EXISTS dw.t", "TRUNCATE IF EXISTS etl_state.dpone_journal")
         shop.execute(
             "DROP TABLE IF EXISTS t;"
             "CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL, at timestamp)"

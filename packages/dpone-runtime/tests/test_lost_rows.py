@@ -6,7 +6,7 @@ import pytest
 
 from dpone.contracts.design import Design
 from dpone.runtime import losses
-from testbed.fixtures_loads import append, merge, query, step
+from testbed.fixtures_loads import append, merge, query, step, table
 
 pytestmark = [
     pytest.mark.parametrize("dw", ["http"], indirect=True),
@@ -76,17 +76,15 @@ def test_an_append_that_was_lost_comes_back_smaller_only_when_told(dw, loss, ttl
 
 
 @pytest.mark.parametrize(
-    ("mode", "cursor"), [("incremental_append", "at"), ("incremental_append", None), ("scd2", None)]
+    ("mode", "cursor"), [("incremental_append", "id"), ("incremental_append", None), ("scd2", None)]
 )
-def test_new_rows_do_not_hide_that_a_dropped_table_would_lack_old_ones(dw, mode, cursor):
-    def load(where):
-        rows = query(f"{ROWS.format(9)} WHERE {where}", cursor=cursor)
-        return step(rows, mode, key=("id",) if mode == "scd2" else ())
-
-    dw.load(load("id < 4"))
+def test_new_rows_do_not_hide_that_a_dropped_table_would_lack_old_ones(dw, shop, mode, cursor):
+    shop.execute("CREATE TABLE t (id int); INSERT INTO t VALUES (1), (2)")
+    dw.load(load := step(table(cursor=cursor), mode, "id" if mode == "scd2" else ()))
     dw.execute("DROP TABLE dw.t")
-    dw.refuse(load("id > 0"), "DPONE_TARGET_LOST")
-    assert dw.load(load("id > 0"), full_refresh=True).target_rows == 8
+    shop.execute("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3), (4)")
+    dw.refuse(load, "DPONE_TARGET_LOST")
+    assert dw.load(load, full_refresh=True).target_rows == 3
 
 
 UNMERGED = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"

@@ -29,6 +29,7 @@ READING_ITSELF = [
     "SELECT s.* FROM dw.s AS s LEFT ANTI JOIN dw.t USING (id)",
     "SELECT DISTINCT * FROM (SELECT * FROM dw.t UNION ALL SELECT * FROM dw.s)",
 ]
+FORGET = "TRUNCATE etl_state.dpone_journal"
 
 
 def fill_source(dw):
@@ -92,12 +93,12 @@ def test_sql_that_cannot_start_from_an_empty_target_fails(dw):
     assert dw.load(merge(query(f"{by_key} OR w.m IS NULL{nulls}", reads=reads))).rows_read == 2
 
     # No rows are no fault where the SQL is known to skip none, or where the source has none.
-    dw.execute("TRUNCATE dw.t")
+    dw.execute("TRUNCATE dw.t", FORGET)
     dw.load(merge(query("SELECT * FROM dw.s WHERE id > 5 AND id > (SELECT max(id) FROM dw.t)")))
     # An empty table's sum is 0 indeed.
     budget = query("SELECT * FROM dw.s WHERE id < (SELECT sum(id) FROM dw.t)")
     assert dw.load(merge(budget)).rows_read == 1
-    dw.execute("TRUNCATE dw.t", "TRUNCATE dw.s")
+    dw.execute("TRUNCATE dw.t", "TRUNCATE dw.s", FORGET)
     dw.load(merge(query(by_key + nulls, reads=reads)))
 
 
@@ -121,7 +122,7 @@ def test_so_does_one_such_branch_of_a_union(dw):
         f"{stuck.format('dw.t')} UNION ALL {new}",
         "SELECT * FROM dw.s UNION ALL SELECT * FROM dw.t WHERE id NOT IN (SELECT id FROM dw.s)",
     ):
-        dw.execute("DROP TABLE IF EXISTS dw.t")
+        dw.execute("DROP TABLE IF EXISTS dw.t", FORGET)
         dw.load(merge(query(text)))
         assert {"-1", "0"} <= {*dw.rows("id")}, text
 

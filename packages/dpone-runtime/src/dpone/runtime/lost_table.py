@@ -34,7 +34,6 @@ def _lost_entry(request: Request, lock: Lock, target: TargetState) -> Entry | No
 
 
 def require_rows_back(request: Request, extracted: Extracted, target: TargetState) -> None:
-    """The ledger has already seen to it that no loaded file is missing."""
     if not (target.lost and target.lost.rows):
         return
     back = _rows_back(request, extracted, target.lost)
@@ -53,13 +52,16 @@ def require_rows_back(request: Request, extracted: Extracted, target: TargetStat
 
 
 def _rows_back(request: Request, extracted: Extracted, lost: Entry) -> int | None:
-    """None if nothing tells an append's old rows from new ones, and for a history's versions."""
-    strategy, attempt, staged = request.step.target.strategy, extracted.attempt, extracted.staged
-    if strategy.keeps_history:
+    """None for a history's versions, and if nothing tells an append's old rows from new ones.
+
+    Files have their ledger, and a model's inputs are tables that have this guard themselves.
+    """
+    step, attempt, staged = request.step, extracted.attempt, extracted.staged
+    if step.target.strategy.keeps_history:
         return None
-    if strategy.mode != "incremental_append" or not extracted.read.current:
+    if step.target.strategy.mode != "incremental_append" or not extracted.read.current:
         return staged.read
     writer = lost.writers.get(request.writer_name)
-    if not (newer := past_watermark(attempt, writer.position if writer else None)):
-        return None
-    return staged.read - attempt.schema.count(staged.table, newer)
+    if newer := past_watermark(attempt, writer.position if writer else None):
+        return staged.read - attempt.schema.count(staged.table, newer)
+    return staged.read if callable(extracted.read.rows) else None
