@@ -352,6 +352,7 @@ DELIVERED = {
     "an earlier day": (sales([2]), sales([1])),
     "a rolling week": (sales(range(1, 8)), sales(range(2, 9))),
     "other IDs": (orders(range(20)), orders(range(20, 30))),
+    "after a quiet day": (orders(range(3)), orders(range(3, 20))),
     "rolling IDs": (orders(range(200)), orders(range(10, 210))),
     "other codes": ([f"1,,c{n}" for n in range(20)], [f"1,,d{n}" for n in range(20)]),
     "a day as a number": (

@@ -77,7 +77,7 @@ def _sign(had: int, has: int, columns: dict[str, _Values]) -> str | None:
     """
     if moved := [name for name, values in columns.items() if values.moved]:
         return f"its {moved[0]} now spans another period"
-    if had < SAMPLE_ROWS:
+    if max(had, has) < SAMPLE_ROWS:
         return None
     is_correction = any(
         values.are_kept and (values.old >= 0.9 * had or values.moved is not None)

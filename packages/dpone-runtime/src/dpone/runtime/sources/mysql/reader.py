@@ -124,8 +124,8 @@ class MySqlReader:
             quoted(c.name) + " + 0e0" * (self._attributes[c.name].base == "float") for c in columns
         )
         row = ", ".join(f"IFNULL(CRC32(CAST({value} AS BINARY)), -1)" for value in values)
-        select = f"SELECT SUM(CRC32(CONCAT_WS(',', {row}))) {self._rows(window, '')}"
-        return int(self._session.rows(select)[0][0] or 0)
+        total = f"SUM(CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {row}), 256), 15), 16, 10) AS UNSIGNED))"
+        return int(self._session.rows(f"SELECT {total} {self._rows(window, '')}")[0][0] or 0)
 
     def _narrowed(self, parts: Sequence[str]) -> Reader:
         reader = copy(self)
