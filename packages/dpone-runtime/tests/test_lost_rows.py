@@ -1,12 +1,17 @@
 """A target tells a loss from its own upkeep, and from the inserts of other writers."""
 
 import time
+from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 
 from dpone.contracts.design import Design
+from dpone.contracts.plan import Hook
 from dpone.runtime import losses
-from testbed.fixtures_loads import append, merge, query, step, table
+from dpone.runtime.publish import commit
+from testbed import faults
+from testbed.fixtures_loads import CLICKHOUSE, append, merge, query, step, table
 
 pytestmark = [
     pytest.mark.parametrize("dw", ["http"], indirect=True),
@@ -85,6 +90,26 @@ def test_new_rows_do_not_hide_that_a_dropped_table_would_lack_old_ones(dw, shop,
     shop.execute("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3), (4)")
     dw.refuse(load, "DPONE_TARGET_LOST")
     assert dw.load(load, full_refresh=True).target_rows == 3
+
+
+def test_a_table_is_not_lost_if_it_was_renamed_never_published_or_emptied_by_its_hook(dw, shop):
+    shop.execute("CREATE TABLE t (id int); INSERT INTO t VALUES (1)")
+    with patch.object(commit.swap, "swap", side_effect=faults.Dead), suppress(faults.Dead):
+        dw.run(append(table()))
+    dw.load(append(table()))
+    dw.execute("RENAME TABLE dw.t TO dw.u")
+    dw.load(append(table()))
+    hook = Hook(id="empty", connection=CLICKHOUSE, statements=("TRUNCATE TABLE dw.t",))
+    assert dw.load(append(table(), pre_hooks=(hook,))).rows_written == 1
+
+
+def test_a_dropped_append_is_judged_by_its_own_cursor_whatever_its_name(dw, shop):
+    shop.execute("CREATE TABLE t (id int, at timestamp)")
+    shop.execute("INSERT INTO t VALUES (1, '2024-01-01'), (2, '2099-01-01')")
+    for name in ("load", "renamed"):
+        assert dw.load(append(table(cursor="at"), name=name)).target_rows == 2
+        dw.execute("DROP TABLE dw.t")
+    dw.refuse(append(table(cursor="id")), "DPONE_TARGET_LOST")
 
 
 UNMERGED = " SETTINGS max_bytes_to_merge_at_max_space_in_pool = 0"

@@ -353,6 +353,7 @@ DELIVERED = {
     "a rolling week": (sales(range(1, 8)), sales(range(2, 9))),
     "other IDs": (orders(range(20)), orders(range(20, 30))),
     "after a quiet day": (orders(range(3)), orders(range(3, 20))),
+    "far more IDs": (orders(range(12)), orders(range(12, 50_000))),
     "rolling IDs": (orders(range(200)), orders(range(10, 210))),
     "other codes": ([f"1,,c{n}" for n in range(20)], [f"1,,d{n}" for n in range(20)]),
     "a day as a number": (
@@ -370,6 +371,8 @@ CORRECTED = {
         [f"{n},,c{n}" for n in range(20)],
         [f"{n},,d{n}" for n in range(20)],
     ),
+    "far more of the same IDs": (orders(range(12)), orders(range(500))),
+    "a rare date": (["0,2026-01-01,5", *orders(range(20))], ["0,2026-01-02,5", *orders(range(20))]),
     "fewer IDs": (orders(range(50)), orders(range(20))),
     "a few other IDs": (orders(range(50)), orders(range(3, 53))),
 }
@@ -385,6 +388,17 @@ def test_a_new_delivery_under_the_same_name_stops_an_append_and_a_correction_doe
             assert "was overwritten" in dw.refuse(load("keep", into=into), AMBIGUOUS).message, kind
         report = dw.load(load("replace" if kind in DELIVERED else None, into=into))
         assert report.target_rows == len(new), kind
+
+
+@embedded
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("line,invoice", "{0},{1}"), ("shop,OrderNumber", "{0},{1}"), ("a", "{1}.5")],
+)
+def test_neither_line_numbers_nor_a_shops_number_make_a_delivery_a_correction(dw, header, row):
+    for first in (100, 200):
+        leave(dw, {"store_101112": [row.format(n, first + n) for n in range(20)]}, header)
+        assert dw.run(load()).passed == (first == 100)
 
 
 @embedded

@@ -55,7 +55,7 @@ def test_a_partition_of_the_interval_that_has_become_empty_does_not_stay(dw):
 @one
 @pytest.mark.parametrize("where", ["1", f"at >= {START} AND at < {END}"])
 def test_a_dropped_table_does_not_come_back_as_one_interval(dw, where):
-    dw.load(load := by_day(where, "at"), interval=hours(0, 48))
+    dw.load(load := by_day(where, "at"), interval=hours(24, 48))
     dw.execute("DROP TABLE dw.t")
     dw.refuse(load, "DPONE_TARGET_LOST", interval=hours(48, 72))
     dw.load(load, interval=hours(48, 72), full_refresh=True)

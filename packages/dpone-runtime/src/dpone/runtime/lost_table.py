@@ -3,13 +3,19 @@
 from dataclasses import replace
 
 from dpone.contracts.errors import Exit, failure
+from dpone.contracts.lexer import tokenize
+from dpone.contracts.plan import Step
+from dpone.contracts.writes import effect_of
 from dpone.runtime.extract.extract import Extracted
 from dpone.runtime.publish.lock import Lock
 from dpone.runtime.request import Request
-from dpone.runtime.target.journal import Entry, latest_entry
+from dpone.runtime.sources.cursor import watermark
+from dpone.runtime.target.journal import Entry, Writer, entry_of_dropped
 from dpone.runtime.target.state import TargetState
 from dpone.runtime.views.census import lacks_rows
 from dpone.runtime.views.history import past_watermark
+
+_EMPTYING = {"TRUNCATE", "DROP", "REPLACE", "EXCHANGE", "MOVE"}
 
 
 def with_lost_entry(request: Request, lock: Lock, target: TargetState) -> TargetState:
@@ -18,15 +24,27 @@ def with_lost_entry(request: Request, lock: Lock, target: TargetState) -> Target
     mirrors = strategy.delete_missing and not strategy.keeps_history
     answers = strategy.mode != "full_refresh" and not mirrors
     answers &= not (options.full_refresh or options.replay)
-    return replace(target, lost=_lost_entry(request, lock, target) if answers else None)
+    lost = _lost_entry(request, lock, target) if answers else None
+    return replace(target, lost=None if lost and _empties_itself(request.step) else lost)
+
+
+def _empties_itself(step: Step) -> bool:
+    hooks = (*step.pre_hooks, *step.post_hooks)
+    return any(
+        step.target.table in effect_of(statement).changes
+        for hook in hooks
+        if hook.connection == step.target.connection
+        for statement in hook.statements
+        if _EMPTYING & {token.word for token in tokenize(statement, "clickhouse")}
+    )
 
 
 def _lost_entry(request: Request, lock: Lock, target: TargetState) -> Entry | None:
     """None too if a DELETE or a TTL took the rows."""
     table, lost = target.table, target.lost
     if not (target.entry.sequence or (table and table.rows)):
-        entry = latest_entry(lock.state, str(request.step.target.table))
-        return entry if request.writer_name in entry.writers else None
+        entry = entry_of_dropped(lock.state, str(request.step.target.table))
+        return entry.for_writer(request.writer_name, request.step.target) if entry.rows else None
     if not (table and lost) or table.contents.last_delete > lost.last_delete:
         return None
     expired = table.info.expires_rows and not lacks_rows(lock.scratch.schema, table, lost.views)
@@ -34,34 +52,38 @@ def _lost_entry(request: Request, lock: Lock, target: TargetState) -> Entry | No
 
 
 def require_rows_back(request: Request, extracted: Extracted, target: TargetState) -> None:
-    if not (target.lost and target.lost.rows):
+    if not target.lost:
         return
     back = _rows_back(request, extracted, target.lost)
     if back is None or back < target.lost.rows:
-        brings = "the source may no longer give them all"
+        brings = "this run may not bring them all back"
         brings = brings if back is None else f"this run would bring back {back:,}"
         raise failure(
             "DPONE_TARGET_LOST",
             f"{request.step.target.table} was dropped or emptied. It had {target.lost.rows:,} rows,"
             f" and {brings}.",
             "Restore the table. To start again from what this run reads, add --full-refresh, and"
-            " then backfill any other intervals.",
+            " then backfill any other intervals. If it is emptied before every load, use `mode:"
+            " full_refresh`.",
             stage="gates",
             exit_code=Exit.SAFETY,
         )
 
 
 def _rows_back(request: Request, extracted: Extracted, lost: Entry) -> int | None:
-    """None for a history's versions, and if nothing tells an append's old rows from new ones.
+    """None for a history or an interval, and if nothing tells an append's old rows from new ones.
 
     Files have their ledger, and a model's inputs are tables that have this guard themselves.
     """
-    step, attempt, staged = request.step, extracted.attempt, extracted.staged
-    if step.target.strategy.keeps_history:
+    strategy, read, staged = request.step.target.strategy, extracted.read, extracted.staged
+    if strategy.keeps_history or (read.current and read.covers != "everything"):
         return None
-    if step.target.strategy.mode != "incremental_append" or not extracted.read.current:
+    if strategy.mode != "incremental_append" or not read.current:
         return staged.read
-    writer = lost.writers.get(request.writer_name)
-    if newer := past_watermark(attempt, writer.position if writer else None):
-        return staged.read - attempt.schema.count(staged.table, newer)
-    return staged.read if callable(extracted.read.rows) else None
+    attempt, now = extracted.attempt, extracted.checkpoint or {}
+    then = lost.writers.get(request.writer_name, Writer()).position or {}
+    if not (watermark(then) and then["signature"] == now.get("signature")):
+        return staged.read if callable(read.rows) else None
+    # A row whose cursor is in the future is past both watermarks.
+    new = f"{past_watermark(attempt, then)} AND NOT {past_watermark(attempt, now)}"
+    return staged.read - attempt.schema.count(staged.table, new)

@@ -17,7 +17,7 @@ def require_history_kept(sink: Target, target: TargetState, columns: Sequence[Co
             "DPONE_HISTORY_AT_RISK",
             f"{sink.table} holds the history of its rows, which {sink.strategy.mode} would lose.",
             "Keep `mode: scd2`, or load into another table. To give the history up for good,"
-            " drop the table.",
+            " drop the table and run with --full-refresh.",
             stage="stage",
             exit_code=Exit.SAFETY,
         )

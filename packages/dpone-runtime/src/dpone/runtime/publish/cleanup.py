@@ -15,7 +15,7 @@ from dpone.runtime.clickhouse.tables import uuid_of
 from dpone.runtime.interrupts import POLL_SECONDS
 from dpone.runtime.publish.swap import CANDIDATE, fence, require_same_on_replicas
 from dpone.runtime.target.contents import read_contents
-from dpone.runtime.target.journal import TableVersion, read_entry
+from dpone.runtime.target.journal import TableVersion, forget, read_entry
 
 _GRACE_POLLS = 20
 _READS = ("Select", "Show", "Describe", "Explain", "Exists", "Backup", "Check")
@@ -37,6 +37,8 @@ def clear(scratch: Scratch, state: Schema, tables: Iterable[str]) -> tuple[Table
             uuid_of(schema, name),
         )
         old = next((v for v in (entry.replaced, *entry.lingering) if v and v.uuid == uuid), None)
+        if uuid and not entry.sequence:
+            forget(state, uuid)  # A first load that was never published must not count as dropped.
         if old is None:
             schema.drop(name, wait=bool(schema.client.endpoint.embedded))
         elif not drop_old_version(scratch, name, old):

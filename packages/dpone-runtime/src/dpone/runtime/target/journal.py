@@ -11,7 +11,7 @@ from pydantic import Field
 
 from dpone.contracts.document import document_bytes, parse_document
 from dpone.contracts.model import Model
-from dpone.contracts.plan import Table
+from dpone.contracts.plan import Table, Target
 from dpone.runtime.clickhouse import sql
 from dpone.runtime.clickhouse.schema import Schema
 from dpone.runtime.sources.changes import Checkpoint
@@ -156,6 +156,12 @@ class Entry(Model):
         default=None, description="The table, if all its rows are one result of a SQL model."
     )
 
+    def for_writer(self, name: str, target: Target) -> "Entry":
+        """A target's only writer may have been renamed."""
+        if target.shared or len(self.writers) != 1:
+            return self
+        return self.model_copy(update={"writers": {name: next(iter(self.writers.values()))}})
+
     def without_checkpoints(self) -> "Entry":
         forgotten = {"position": None, "fingerprint": None}
         writers = {n: w.model_copy(update=forgotten) for n, w in self.writers.items()}
@@ -203,13 +209,23 @@ def had_earlier_table(state: Schema, target: str) -> bool:
     return bool(state.count(JOURNAL, f"target = {sql.literal(target)} AND sequence > 1"))
 
 
-def latest_entry(state: Schema, target: str) -> Entry:
-    """The last that was written under this name, whichever table had it."""
-    found = state.client.query(
+def entry_of_dropped(state: Schema, target: str) -> Entry:
+    """The last that was written under this name, unless its table has only been renamed."""
+    for uuid, text in state.client.query(
         f"SELECT table_uuid, entry FROM {state.sql(JOURNAL)} WHERE target = {sql.literal(target)}"
         " ORDER BY written_at DESC, sequence DESC LIMIT 1"
-    )
-    return parse_entry(state, *found[0]) if found else Entry()
+    ):
+        if not state.value(f"SELECT count() FROM system.tables WHERE uuid = {sql.literal(uuid)}"):
+            return parse_entry(state, uuid, text)
+    return Entry()
+
+
+def forget(state: Schema, uuid: str) -> None:
+    if read_entry(state, uuid).sequence:
+        state.run(
+            f"ALTER TABLE {state.sql(JOURNAL)} DELETE WHERE table_uuid = {sql.literal(uuid)}"
+            " SETTINGS mutations_sync = 1"
+        )
 
 
 def write_entry(state: Schema, target: str, uuid: str, entry: Entry) -> Entry:

@@ -51,7 +51,7 @@ class TargetState:
 
     @classmethod
     def of(cls, info: TableInfo | None, entry: Entry, name: str, target: Target) -> Self:
-        """For the process `name`. A target's only writer may have been renamed."""
+        """For the process `name`."""
         # The compiler compares targets by connection name, so it cannot see such a pair.
         for other, writer in entry.writers.items():
             aliased = writer.connection not in (None, target.connection.name)
@@ -65,8 +65,7 @@ class TargetState:
                     " process, run it once under its old name with the new connection name.",
                     stage="lock",
                 )
-        if not target.shared and len(entry.writers) == 1:
-            entry = entry.model_copy(update={"writers": {name: next(iter(entry.writers.values()))}})
+        entry = entry.for_writer(name, target)
         return cls(info, entry, entry.writers.get(name, Writer()))
 
     @property

@@ -7,15 +7,17 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dpone.contracts.names import snake_case
 from dpone.runtime.sources.changes import ROW_FILE
 from dpone.runtime.sources.file.arrivals import ambiguous
 from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows, digests_of
 
 _MOST_COLUMNS = 50
 _FILE, _NEW = "__dpone__path", "__dpone__new"
-_ID_OR_PERIOD = re.compile(
-    r"(\b|_)(id|uuid|key|number|day|date|dt|month|week|time|ts)$|(?-i:[a-z](ID|Id))$", re.I
-)
+_EXACT_VALUES = 100  # Up to about here, the estimates are exact.
+_ID_OR_PERIOD = re.compile(r"(^|_)(id|uuid|key|ref|no|nr|number|day|date|dt|month|week|time|ts)$")
+_LINE = re.compile(r"(line|row)(_?(no|nr|num|number))?|index|n|no|nr")
+_GROWN = "it has grown tenfold, and has none of its old rows"
 
 
 class _Values(NamedTuple):
@@ -48,9 +50,9 @@ def refuse_new_deliveries(
     """
     if not (overwritten and target.columns):
         return
-    from dpone.runtime.sources.file.path_dates import date_fit
+    from dpone.runtime.sources.file.path_dates import names_a_day
 
-    undated = [name for name in overwritten if date_fit(name) < 2]
+    undated = [name for name in overwritten if not names_a_day(name)]
     signs = {
         name: sign
         for name, had, has, columns in _compare(undated, target, new)
@@ -60,7 +62,8 @@ def refuse_new_deliveries(
     staged = new.holders(digests_of(samples)) if samples else {}
     for name, sample in sorted(samples.items()):
         holders = [staged[row] for row in sample if row in staged]
-        if 2 * len(holders) <= len(sample) or all(each == [name] for each in holders):
+        has_moved = 2 * len(holders) > len(sample) and any(each != [name] for each in holders)
+        if not (has_moved or (holders and signs[name] == _GROWN)):
             raise ambiguous(
                 f"{name} was overwritten, and {signs[name]}. If it is a new delivery, {table} would"
                 " lose the rows of the last one.",
@@ -81,24 +84,28 @@ def _sign(had: int, has: int, columns: dict[str, _Values]) -> str | None:
         return None
     is_correction = any(
         values.are_kept and (values.old >= 0.9 * had or values.moved is not None)
-        for values in columns.values()
+        for name, values in columns.items()
+        if not _LINE.fullmatch(snake_case(name))
     )
     for name, values in columns.items():
-        if values.are_replaced and (not is_correction or _ID_OR_PERIOD.search(name)):
+        if values.are_replaced and (not is_correction or _ID_OR_PERIOD.search(snake_case(name))):
             return f"its {name} has other values in place of the old ones"
+    if had and has > max(10 * had, _EXACT_VALUES):  # The estimates could miss all the old values.
+        return _GROWN
     return None if has else "it now has no rows"
 
 
 def _compare(
     files: Sequence[str], target: FileRows, new: FileRows
 ) -> Iterator[tuple[str, int, int, dict[str, _Values]]]:
-    """Each file, with its numbers of old and of new rows, and its columns but for amounts."""
-    is_time = {
-        name: of.temporal and theirs.temporal
-        for name, of in target.columns.items()
-        if of and (theirs := new.columns[name]) and of.family not in ("float", "decimal")
-    }
-    names, facts = [*is_time][:_MOST_COLUMNS], []
+    """Each file, with its numbers of old and of new rows, and the columns that most rows fill.
+
+    Amounts are what a correction changes, so they count only in a file that has nothing else.
+    """
+    shared = {n: (of, own) for n, of in target.columns.items() if of and (own := new.columns[n])}
+    is_time = {name: of.temporal and own.temporal for name, (of, own) in shared.items()}
+    names = [name for name, (of, _) in shared.items() if of.family not in ("float", "decimal")]
+    names, facts = (names or [*shared])[:_MOST_COLUMNS], []
 
     def side(rows: FileRows) -> str:
         values = [f"{ROW_FILE} AS {_FILE}", f"{int(rows is new)} AS {_NEW}"]
@@ -113,10 +120,11 @@ def _compare(
         counts = (f"uniqCombinedIf(12)({value}, {rows})" for rows in (f"NOT {_NEW}", _NEW, "1"))
         shift = f"({{0}}OrNullIf({value}, {_NEW}) - {{0}}OrNullIf({value}, NOT {_NEW}))".format
         moved = f"ifNull({shift('min')} * {shift('max')} > 0, 0)" if is_time[name] else "NULL"
-        facts.append(f"[{', '.join(f'ifNull({each}, 0)' for each in counts)}, {moved}]")
+        listed = ", ".join([*(f"ifNull({each}, 0)" for each in counts), moved])
+        facts.append(f"if(2 * count({value}) >= count(), [{listed}], [])")
     for file, had, has, found in target.scratch.schema.client.query(
         f"SELECT {_FILE}, countIf(NOT {_NEW}), countIf({_NEW}), [{', '.join(facts)}]"
         f" FROM ({side(target)} UNION ALL {side(new)}) GROUP BY 1"
     ):
-        columns = {name: _Values(*values) for name, values in zip(names, found, strict=True)}
+        columns = {name: _Values(*each) for name, each in zip(names, found, strict=True) if each}
         yield file.removeprefix(target.owner), had, has, columns

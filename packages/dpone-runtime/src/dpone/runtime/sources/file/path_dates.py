@@ -78,9 +78,9 @@ def read_places(paths: Sequence[str]) -> list[list[Place]]:
     return [_completed(texts, by_layout[full], short) for full, short in orders]
 
 
-def date_fit(path: str) -> int:
-    """As a `Place` has it."""
-    return max(place.fit for [place] in read_places([path]))
+def names_a_day(path: str) -> bool:
+    """With its year in full, since a shop's number or an address can look like a short date."""
+    return bool(re.search(_YEAR, path)) and any(place.fit > 1 for [place] in read_places([path]))
 
 
 def _completed(texts: list[str], places: Mapping[str, Place], short: str) -> list[Place]:

@@ -118,8 +118,9 @@ class Signs:
         for name, sample in arriving.items():
             origins = [{*held.get(row, ())} - {name} for row in sample]
             olds = [old for each in origins if len(each) == 1 for old in each if old in self.gone]
-            for old in olds if len(olds) == len(sample) else ():
-                by_chance = len(sample) < SAMPLE_ROWS and in_series(old, name)
+            for old in {*olds} if len(olds) == len(sample) else ():
+                is_next = name in self.before and _are_dated(old, name)
+                by_chance = in_series(old, name) and (len(sample) < SAMPLE_ROWS or is_next)
                 if same_partition(old, name) and not by_chance:
                     yield old, name
 
@@ -161,8 +162,8 @@ def _are_dated(name: str, other: str) -> bool:
     """Whether the two paths name different dates."""
     from dpone.runtime.sources.file.path_dates import read_places
 
-    first, second = read_places([name, other])[0]
-    return bool(first.fit and second.fit) and first.numbers[:3] != second.numbers[:3]
+    first, second = (p._replace(numbers=p.numbers[:3]) for p in read_places([name, other])[0])
+    return bool(first.fit and second.fit) and (first.is_after(second) or second.is_after(first))
 
 
 def _likeliest(old: str, holders: list[str]) -> str:
