@@ -405,13 +405,20 @@ def test_neither_line_numbers_nor_a_shops_number_make_a_delivery_a_correction(dw
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ({"2026-01-01": range(20)}, {"2026-01-01": range(20, 40)}),
         ({"log": range(20)}, {"log": range(25, 40), "log.1": range(25)}),
         ({"a": range(20), "b": range(20, 40)}, {"a": range(0, 40, 2), "b": range(1, 40, 2)}),
     ],
 )
-def test_a_file_may_have_other_rows_if_it_names_its_day_or_another_has_the_old_ones(dw, old, new):
+def test_a_file_may_have_other_rows_if_another_has_the_old_ones(dw, old, new):
     for files in (old, new):
         leave(dw, files)
         dw.load(load())
     assert ids(dw) == sorted(value for values in new.values() for value in values)
+
+
+@embedded
+def test_a_days_file_may_be_exported_again_but_not_with_other_ids(dw):
+    for first, hour in ((0, 10), (0, 11), (20, 12)):
+        rows = [f"{n},2026-01-02 {hour}:00:00" for n in range(first, first + 20)]
+        leave(dw, {"2026-01-01/orders": rows}, "id,export_time")
+        assert dw.run(load()).passed == (first == 0)

@@ -44,19 +44,13 @@ class _Values(NamedTuple):
 def refuse_new_deliveries(
     overwritten: Sequence[str], target: FileRows, new: FileRows, table: str
 ) -> None:
-    """A path that names a day has only that day's delivery.
-
-    Nor is anything lost if the old rows have gone to another file, as when a log is rotated.
-    """
+    """Nothing is lost if the old rows have gone to another file, as when a log is rotated."""
     if not (overwritten and target.columns):
         return
-    from dpone.runtime.sources.file.path_dates import names_a_day
-
-    undated = [name for name in overwritten if not names_a_day(name)]
     signs = {
         name: sign
-        for name, had, has, columns in _compare(undated, target, new)
-        if (sign := _sign(had, has, columns))
+        for name, had, has, columns in _compare(overwritten, target, new)
+        if had and (sign := _sign(had, has, _telling(name, columns)))
     }
     samples = target.sample([*signs])
     staged = new.holders(digests_of(samples)) if samples else {}
@@ -71,6 +65,15 @@ def refuse_new_deliveries(
                 " take the place of the old one's rows, set source.options.on_rewrite to replace.",
                 stage="stage",
             )
+
+
+def _telling(path: str, columns: dict[str, _Values]) -> dict[str, _Values]:
+    """If the path names the file's day, a time that has moved is only that of the export."""
+    from dpone.runtime.sources.file.path_dates import names_a_day
+
+    if any(values.moved for values in columns.values()) and names_a_day(path):
+        return {name: values for name, values in columns.items() if not values.moved}
+    return columns
 
 
 def _sign(had: int, has: int, columns: dict[str, _Values]) -> str | None:
@@ -90,7 +93,7 @@ def _sign(had: int, has: int, columns: dict[str, _Values]) -> str | None:
     for name, values in columns.items():
         if values.are_replaced and (not is_correction or _ID_OR_PERIOD.search(snake_case(name))):
             return f"its {name} has other values in place of the old ones"
-    if had and has > max(10 * had, _EXACT_VALUES):  # The estimates could miss all the old values.
+    if has > max(10 * had, _EXACT_VALUES):  # The estimates could miss all the old values.
         return _GROWN
     return None if has else "it now has no rows"
 
