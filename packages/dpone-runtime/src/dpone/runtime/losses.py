@@ -1,4 +1,4 @@
-"""Notices lost rows where a count says nothing: rows fold or expire, or others have inserted some.
+"""Notices lost rows where a count says nothing: rows fold or expire, or others have written.
 
 A load that leaves a checkpoint counts the rows that are sure to last, and the next looks for them.
 """

@@ -62,6 +62,14 @@ def find_arrivals(
     return Arrivals(unread, moved, ledger)
 
 
+def with_new_bytes(
+    files: Sequence[File], before: Mapping[str, Loaded], now: Mapping[str, Loaded]
+) -> list[str]:
+    """Those that were loaded before, and have been overwritten since."""
+    names = (file.key for file in files if file.key in before)
+    return [name for name in names if before[name].checksum != now[name].checksum]
+
+
 def ambiguous(message: str, fix: str, *, stage: str) -> DponeError:
     """For a file that may be a delivery of its own, or may repeat or undo a loaded one."""
     return failure("DPONE_FILE_AMBIGUOUS", message, fix, stage=stage, exit_code=Exit.SAFETY)

@@ -14,7 +14,7 @@ from dpone.runtime.clickhouse import sql
 from dpone.runtime.sources.changes import OWNER_END, ROW_FILE, Checkpoint, Parts, Read
 from dpone.runtime.sources.destination import Destination
 from dpone.runtime.sources.field import Field
-from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals
+from dpone.runtime.sources.file.arrivals import Arrivals, find_arrivals, with_new_bytes
 from dpone.runtime.sources.file.column_names import require_no_rename
 from dpone.runtime.sources.file.gone import GoneFiles
 from dpone.runtime.sources.file.ledger import Ledger, Loaded
@@ -229,9 +229,7 @@ class FileChanges:
 
     def _warn_of_overwriting(self, rows: int) -> None:
         """A correction keeps most rows as they were. A delivery under an old name does not."""
-        before, now = self._before, self._arrivals.ledger
-        chosen = (file.key for file in self._reader.chosen)
-        if changed := [n for n in chosen if n in before and before[n].checksum != now[n].checksum]:
+        if changed := with_new_bytes(self._reader.chosen, self._before, self._arrivals.ledger):
             self._load.warn(
                 failure(
                     "DPONE_FILE_OVERWRITTEN",

@@ -15,7 +15,7 @@ from dpone.runtime.clickhouse.scratch import Scratch
 from dpone.runtime.clickhouse.tables import wiped_columns
 from dpone.runtime.sources.changes import ROW_FILE, LoadedColumns
 from dpone.runtime.sources.destination import Destination
-from dpone.runtime.sources.file.arrivals import ambiguous, in_series
+from dpone.runtime.sources.file.arrivals import ambiguous, in_series, with_new_bytes
 from dpone.runtime.sources.file.folder_columns import folder_values
 from dpone.runtime.sources.file.ledger import Loaded
 from dpone.runtime.sources.file.overwrites import refuse_new_deliveries
@@ -107,10 +107,10 @@ class Rewrites:
     @property
     def _overwritten(self) -> list[str]:
         """If the ledger was lost, any file may be."""
-        before, now = self.before, self.ledger
-        chosen = [file.key for file in self.reader.chosen] if self._has_rows else []
-        changed = [n for n in chosen if n in before and before[n].checksum != now[n].checksum]
-        return changed if before else chosen
+        chosen = self.reader.chosen if self._has_rows else []
+        if not self.before:
+            return [file.key for file in chosen]
+        return with_new_bytes(chosen, self.before, self.ledger)
 
     @cached_property
     def _gone(self) -> list[str]:
