@@ -101,6 +101,9 @@ def test_a_table_is_not_lost_if_it_was_renamed_never_published_or_emptied_by_its
     dw.load(append(table()))
     hook = Hook(id="empty", connection=CLICKHOUSE, statements=("TRUNCATE TABLE dw.t",))
     assert dw.load(append(table(), pre_hooks=(hook,))).rows_written == 1
+    hook = hook.model_copy(update={"statements": ("ALTER TABLE dw.t DROP INDEX IF EXISTS i",)})
+    dw.execute("TRUNCATE TABLE dw.t")
+    dw.refuse(append(table(), post_hooks=(hook,)), "DPONE_TARGET_LOST")
 
 
 def test_a_dropped_append_is_judged_by_its_own_cursor_whatever_its_name(dw, shop):

@@ -15,8 +15,6 @@ from dpone.runtime.target.state import TargetState
 from dpone.runtime.views.census import lacks_rows
 from dpone.runtime.views.history import past_watermark
 
-_EMPTYING = {"TRUNCATE", "DROP", "REPLACE", "EXCHANGE", "MOVE"}
-
 
 def with_lost_entry(request: Request, lock: Lock, target: TargetState) -> TargetState:
     """The same target, which counts as `lost` only if this load must answer for its old rows."""
@@ -29,14 +27,20 @@ def with_lost_entry(request: Request, lock: Lock, target: TargetState) -> Target
 
 
 def _empties_itself(step: Step) -> bool:
-    hooks = (*step.pre_hooks, *step.post_hooks)
-    return any(
-        step.target.table in effect_of(statement).changes
-        for hook in hooks
-        if hook.connection == step.target.connection
-        for statement in hook.statements
-        if _EMPTYING & {token.word for token in tokenize(statement, "clickhouse")}
-    )
+    """An ALTER that drops old partitions, or a view that reads the table, does not."""
+    hooks = [
+        h for h in (*step.pre_hooks, *step.post_hooks) if h.connection == step.target.connection
+    ]
+    for statement in (each for hook in hooks for each in hook.statements):
+        effect, words = (
+            effect_of(statement),
+            [t.word for t in tokenize(statement, "clickhouse")[:3]],
+        )
+        if step.target.table in effect.changes and words[0] in ("TRUNCATE", "DROP", "EXCHANGE"):
+            return True
+        if step.target.table in effect.creates and "REPLACE" in words:
+            return True
+    return False
 
 
 def _lost_entry(request: Request, lock: Lock, target: TargetState) -> Entry | None:
