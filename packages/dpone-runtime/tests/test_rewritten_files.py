@@ -352,6 +352,7 @@ DELIVERED = {
     "an earlier day": (sales([2]), sales([1])),
     "a rolling week": (sales(range(1, 8)), sales(range(2, 9))),
     "other IDs": (orders(range(20)), orders(range(20, 30))),
+    "a few IDs": (orders(range(3)), orders(range(3, 6))),
     "after a quiet day": (orders(range(3)), orders(range(3, 20))),
     "far more IDs": (orders(range(12)), orders(range(12, 50_000))),
     "rolling IDs": (orders(range(200)), orders(range(10, 210))),

@@ -14,6 +14,7 @@ from dpone.runtime.sources.file.row_samples import SAMPLE_ROWS, FileRows, digest
 
 _MOST_COLUMNS = 50
 _FILE, _NEW = "__dpone__path", "__dpone__new"
+_MOST_TYPOS = 2  # A correction may well change or remove every ID of so few rows.
 _EXACT_VALUES = 100  # Up to about here, the estimates are exact.
 _ID_OR_PERIOD = re.compile(r"(^|_)(id|uuid|key|ref|no|nr|number|day|date|dt|month|week|time|ts)$")
 _LINE = re.compile(r"(line|row)(_?(no|nr|num|number))?|index|n|no|nr")
@@ -80,12 +81,13 @@ def _sign(had: int, has: int, columns: dict[str, _Values]) -> str | None:
     """What shows a new delivery in a file that `had` so many rows.
 
     A time or a unique column that keeps its values shows a correction, unless an ID has new ones.
+    So does a small file, whose other columns may all have changed.
     """
     if moved := [name for name, values in columns.items() if values.moved]:
         return f"its {moved[0]} now spans another period"
-    if max(had, has) < SAMPLE_ROWS:
+    if max(had, has) <= _MOST_TYPOS:
         return None
-    is_correction = any(
+    is_correction = max(had, has) < SAMPLE_ROWS or any(
         values.are_kept and (values.old >= 0.9 * had or values.moved is not None)
         for name, values in columns.items()
         if not _LINE.fullmatch(snake_case(name))
